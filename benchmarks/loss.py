@@ -1,0 +1,70 @@
+"""Both losses, forward and backward, at the shape of the paper's Gowalla step, on random inputs."""
+
+import argparse
+from collections.abc import Callable
+from contextlib import nullcontext
+
+import torch
+import torch.nn.functional as F
+from measure import Targets, cost, machine
+
+from lotnext_pyg import LongTailLoss
+from lotnext_pyg.nn.long_tail_loss import sample_weights
+from lotnext_pyg.ops import use_backend
+
+CHUNK_SIZES = (8, 16, 32, 64, 128, 256)
+
+
+def prepare(method: str, rows: int, classes: int, width: int) -> Callable[[], object]:
+    torch.manual_seed(0)
+    x, head, target = (
+        torch.randn(rows, width, requires_grad=True),
+        torch.nn.Linear(width, classes),
+        torch.randint(classes, (rows,)),
+    )
+    criterion = LongTailLoss(torch.randint(1, 2000, (classes,)))
+
+    def loss() -> torch.Tensor:
+        if method in ("fused", "portable"):
+            return sum(criterion.with_cross_entropy(x, head.weight, head.bias, target))
+        if method == "dense":
+            logits = head(x)
+            adjusted = F.cross_entropy(criterion.adjust(logits), target, reduction="none")
+            return (
+                F.cross_entropy(logits, target) + (sample_weights(x, head.weight[target]) * adjusted).mean()
+            )
+        # The peer is spared the sample weights: its mean reduction is its fastest path.
+        options = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=int(method), chunking_method=None)
+        return sum(
+            F.linear_cross_entropy(x, head.weight, target, linear_bias=bias, options=options)
+            for bias in (head.bias, criterion.adjust(head.bias))
+        )
+
+    def call() -> object:
+        with use_backend("portable") if method == "portable" else nullcontext():
+            return torch.autograd.grad(loss(), (x, head.weight, head.bias))
+
+    return call
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", type=int, nargs=3, default=(4000, 106_994, 20), metavar=("N", "P", "D"))
+    shape = parser.parse_args().shape
+    print(f"{machine()}; N, P, D = {shape}")
+    costs = {}
+    for method in ("fused", "portable", "dense", *map(str, CHUNK_SIZES)):
+        costs[method] = cost(prepare, method, *shape, warm_up=(method, 8, 100, 4))
+        name = f"F.linear_cross_entropy, {method} rows" if method.isdigit() else method
+        print(f"{name:36} {costs[method]}", flush=True)
+
+    fused, best_peer = costs["fused"], min(costs[str(size)].seconds for size in CHUNK_SIZES)
+    targets = Targets()
+    targets.at_least("times as fast as F.linear_cross_entropy at its best", best_peer / fused.seconds, 6)
+    targets.at_least("times as fast as dense torch", costs["dense"].seconds / fused.seconds, 20)
+    targets.under("extra MB", fused.megabytes, 300)
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()

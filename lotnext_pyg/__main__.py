@@ -1,0 +1,4 @@
+from lotnext_pyg.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,20 @@
+"""Check-ins as tensors: protocols, windows and the two graphs."""
+
+from lotnext_pyg.data.checkins import Checkins
+from lotnext_pyg.data.graphs import VISITS, transition_graph, user_poi_graph
+from lotnext_pyg.data.protocols import PROTOCOLS, Split, Stage, split_checkins
+from lotnext_pyg.data.windows import Windows, context_windows, training_windows
+
+__all__ = [
+    "PROTOCOLS",
+    "VISITS",
+    "Checkins",
+    "Split",
+    "Stage",
+    "Windows",
+    "context_windows",
+    "split_checkins",
+    "training_windows",
+    "transition_graph",
+    "user_poi_graph",
+]

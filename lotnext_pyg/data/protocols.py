@@ -1,0 +1,130 @@
+"""Which check-ins are kept, fitted and scored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from lotnext_pyg.data.checkins import Checkins
+from lotnext_pyg.errors import InputError
+
+TRAIN, VALIDATION, TEST, UNSCORED = range(4)
+PAPER_MIN_CHECKINS = 101
+PAPER_WINDOW = 20
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What a model may learn from, and the steps that it is then scored on."""
+
+    fitted: Checkins
+    num_pois: int  # the catalogue: POIs 0 to num_pois - 1 are ranked, and any other target is a miss
+    history: Checkins  # all rows; a step may read its user's rows up to itself
+    steps: Tensor  # rows of `history`
+
+    def to(self, device: torch.device | str) -> "Stage":
+        return Stage(self.fitted.to(device), self.num_pois, self.history.to(device), self.steps.to(device))
+
+
+@dataclass(frozen=True)
+class Split:
+    """The check-ins that a protocol keeps, each in one part.
+
+    Users and POIs are numbered by first appearance, part by part. So those of a fitted part are always the
+    lowest numbers, and no later row can change them.
+    """
+
+    protocol: str
+    checkins: Checkins
+    part: Tensor  # [M] TRAIN, VALIDATION, TEST or UNSCORED
+    source_rows: Tensor  # [M] each row's place in the check-ins that were split
+
+    @cached_property
+    def validation(self) -> Stage:
+        """Fit on the training part, and score the validation part."""
+        return self._stage(VALIDATION)
+
+    @cached_property
+    def test(self) -> Stage:
+        """Fit on both, and score the test part."""
+        return self._stage(TEST)
+
+    def _stage(self, scored: int) -> Stage:
+        fitted, steps = self.checkins[self.part < scored], self.checkins.steps
+        catalogue = self.checkins if self.protocol == "paper" else fitted
+        return Stage(fitted, catalogue.num_pois, self.checkins, steps[self.part[steps + 1] == scored])
+
+
+def split_checkins(
+    checkins: Checkins, protocol: str = "time", *, min_poi_visits: int = 0, min_user_visits: int = 0
+) -> Split:
+    """Keep POIs, then users, with enough check-ins, and apply a protocol of ``docs/protocols.md``."""
+    if protocol not in PROTOCOLS:
+        raise InputError(f"Unknown protocol {protocol!r}: choose from {', '.join(PROTOCOLS)}")
+    rows = checkins.rows if protocol == "paper" else _without_repeats(checkins)
+    rows = _at_least(min_poi_visits, checkins.poi, rows, "POI", "the POI filter")
+    rows = _at_least(min_user_visits, checkins.user, rows, "user", "the user filter")
+    if protocol == "paper":
+        needs = "the 'paper' protocol ('time' keeps everyone)"
+        rows = _at_least(PAPER_MIN_CHECKINS, checkins.user, rows, "user", needs)
+    kept = checkins[rows]
+    part = PROTOCOLS[protocol](kept)
+
+    order = _time_order(kept)
+    order = order[part[order].sort(stable=True).indices]
+    numbered = replace(kept, user=_renumber(kept.user, order), poi=_renumber(kept.poi, order))
+    by_user = numbered.user.sort(stable=True).indices
+    return Split(protocol, numbered[by_user], part[by_user], rows[by_user])
+
+
+def _paper_parts(checkins: Checkins) -> Tensor:
+    nth, steps = checkins.rows - checkins.first_row, checkins.last_row - checkins.first_row
+    fitted = steps * 4 // 5
+    cuts = fitted - fitted // 10, fitted, steps - (steps - fitted) % PAPER_WINDOW
+    return torch.stack([nth > cut for cut in cuts]).sum(0, dtype=torch.uint8)
+
+
+def _calendar_parts(*tenths: int) -> Callable[[Checkins], Tensor]:
+    def parts(checkins: Checkins) -> Tensor:
+        # A cut falls after a moment, never inside it, so that equal times share a part.
+        cuts = [checkins.time.kthvalue(max(1, len(checkins) * tenth // 10)).values for tenth in tenths]
+        return torch.bucketize(checkins.time, torch.stack(cuts)).to(torch.uint8)
+
+    return parts
+
+
+PROTOCOLS = {"time": _calendar_parts(8, 9), "paper": _paper_parts, "all": _calendar_parts(9)}
+
+
+def _at_least(minimum: int, owner: Tensor, rows: Tensor, noun: str, needed_by: str) -> Tensor:
+    counts = owner[rows].bincount()
+    if (most := int(counts.max())) < minimum:
+        raise InputError(
+            f"No check-ins are left: {needed_by} needs a {noun} with at least {minimum} check-ins, "
+            f"and the most that any has is {most}"
+        )
+    return rows[counts[owner[rows]] >= minimum]
+
+
+def _without_repeats(checkins: Checkins) -> Tensor:
+    """The rows, less those that repeat an earlier one's user, time and POI."""
+    opens = torch.ones(len(checkins), dtype=torch.bool)
+    opens[1:] = (checkins.user.diff() != 0) | (checkins.time.diff() != 0)
+    keys, order = (opens.cumsum(0) * checkins.num_pois + checkins.poi).sort(stable=True)
+    keep = torch.ones_like(opens)
+    keep[order[1:]] = keys.diff() != 0
+    return keep.nonzero()[:, 0]
+
+
+def _time_order(checkins: Checkins) -> Tensor:
+    # torch sorts integers several times faster than floats.
+    return (checkins.time * 1e6).long().sort(stable=True).indices
+
+
+def _renumber(labels: Tensor, order: Tensor) -> Tensor:
+    """Number the labels from 0, as they first appear in ``labels[order]``."""
+    first = torch.full((int(labels.max()) + 1,), len(labels))
+    first.scatter_reduce_(0, labels[order], torch.arange(len(labels)), "amin")
+    return first.argsort().argsort()[labels]

@@ -1,0 +1,5 @@
+"""Check-in data as PyG datasets."""
+
+from lotnext_pyg.datasets.snap import Gowalla
+
+__all__ = ["Gowalla"]

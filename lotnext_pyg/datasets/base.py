@@ -1,0 +1,102 @@
+"""What all check-in datasets share."""
+
+import os
+from collections.abc import Callable
+from http.client import HTTPException
+from pathlib import Path
+from shutil import copyfileobj
+from urllib.request import urlopen
+
+import polars as pl
+import torch
+from torch_geometric.data import HeteroData, InMemoryDataset
+
+from lotnext_pyg.data import VISITS
+from lotnext_pyg.errors import InputError
+from lotnext_pyg.files import replacing
+from lotnext_pyg.io import read_checkins
+from lotnext_pyg.io.encoding import Ids, encode
+
+Transform = Callable[[HeteroData], HeteroData]
+_TIMEOUT_SECONDS = 60
+
+
+class CheckinDataset(InMemoryDataset):
+    """One ``HeteroData`` with a ``("user", "visits", "poi")`` edge for every check-in.
+
+    Edges are grouped by user, oldest first, and carry ``time`` (Unix seconds), ``utc_offset`` (minutes) and
+    ``pos`` (latitude and longitude). Nothing is filtered or split.
+
+    Args:
+        root: The folder for the raw and processed files.
+        transform: Applied to the graph at every access.
+        pre_transform: Applied once, before the graph is saved.
+        force_reload: Process the raw file again.
+    """
+
+    url: str
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        transform: Transform | None = None,
+        pre_transform: Transform | None = None,
+        force_reload: bool = False,
+    ) -> None:
+        super().__init__(os.fspath(root), transform, pre_transform, force_reload=force_reload)
+        self.load(self.processed_paths[0], data_cls=HeteroData)
+
+    @property
+    def raw_file_names(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def processed_file_names(self) -> list[str]:
+        return ["data.pt", "checkins.parquet"]
+
+    @property
+    def checkins(self) -> pl.DataFrame:
+        """The table that ``read_checkins`` gives, ready for ``NextPOI.fit``."""
+        return pl.read_parquet(self.processed_paths[1], glob=False)
+
+    @property
+    def ids(self) -> Ids:
+        """The file's own id for each user and POI node."""
+        return Ids.of(self.checkins)
+
+    def download(self) -> None:
+        # PyG's `download_url` skips certificate checks, and leaves a cut-off file under the final name.
+        path = Path(self.raw_paths[0])
+        try:
+            with (
+                replacing(path) as partial,
+                urlopen(self.url, timeout=_TIMEOUT_SECONDS) as response,
+                partial.open("wb") as file,
+            ):
+                copyfileobj(response, file)
+                if response.length:
+                    raise HTTPException(f"the connection closed {response.length} bytes early")
+        except (OSError, HTTPException) as error:
+            raise InputError(
+                f"Cannot download {self.url}: {error}. Download it by hand and save it as {path.absolute()}"
+            ) from error
+
+    def read(self) -> pl.DataFrame:
+        return read_checkins(self.raw_paths[0])
+
+    def process(self) -> None:
+        table = self.read()
+        checkins, _ = encode(table, Ids.of(table))
+        graph = HeteroData()
+        graph["user"].num_nodes, graph["poi"].num_nodes = checkins.num_users, checkins.num_pois
+        edges = graph[VISITS]
+        edges.edge_index = torch.stack([checkins.user, checkins.poi])
+        edges.time, edges.utc_offset, edges.pos = checkins.time, checkins.utc_offset, checkins.position
+        if self.pre_transform is not None:
+            graph = self.pre_transform(graph)
+        with (
+            replacing(self.processed_paths[0]) as graph_file,
+            replacing(self.processed_paths[1]) as table_file,
+        ):
+            self.save([graph], str(graph_file))
+            table.write_parquet(table_file)

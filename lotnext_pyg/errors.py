@@ -1,0 +1,23 @@
+"""The errors that a command prints as one message, with no traceback."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """A file, table or setting cannot be used. The message names the cause."""
+
+
+class NotFiniteError(FloatingPointError):
+    """A score or a loss is NaN or infinite."""
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """End the program on such an error, or on one from the file system, with its message and status 2."""
+    try:
+        yield
+    except (InputError, NotFiniteError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None

@@ -1,0 +1,44 @@
+"""Acc@k and MRR, overall and by how often the target was visited."""
+
+from typing import Any
+
+from torch import Tensor
+
+from lotnext_pyg.data import Stage
+from lotnext_pyg.evaluation.ranks import rank_steps
+from lotnext_pyg.models import Model
+
+TAIL_THRESHOLD = 100
+RARE_THRESHOLD = 10
+CUTOFFS = (1, 5, 10, 20)
+
+
+def rank_metrics(ranks: Tensor) -> dict[str, Any]:
+    """Means over predictions; ``None`` where there are none.
+
+    >>> import torch
+    >>> rank_metrics(torch.tensor([1.0, 8.0]))
+    {'n': 2, 'acc@1': 0.5, 'acc@5': 0.5, 'acc@10': 1.0, 'acc@20': 1.0, 'mrr': 0.5625}
+    """
+    per_step = {f"acc@{k}": ranks <= k for k in CUTOFFS} | {"mrr": 1 / ranks}
+    return {"n": len(ranks)} | {name: _mean(values) for name, values in per_step.items()}
+
+
+def stage_metrics(ranks: Tensor, stage: Stage, tail_threshold: int = TAIL_THRESHOLD) -> dict[str, Any]:
+    """The metrics of a stage's ranks, with ``head``, ``tail`` and ``rare`` targets apart."""
+    visits = stage.fitted.visits(stage.history.num_pois)[stage.history.poi[stage.steps + 1]]
+    return rank_metrics(ranks) | {
+        "head": rank_metrics(ranks[visits >= tail_threshold]),
+        "tail": rank_metrics(ranks[visits < tail_threshold]),
+        "rare": rank_metrics(ranks[visits < RARE_THRESHOLD]),
+        "tail_threshold": tail_threshold,
+        "unseen_share": _mean(visits == 0),
+    }
+
+
+def evaluate(model: Model, stage: Stage, tail_threshold: int = TAIL_THRESHOLD) -> dict[str, Any]:
+    return stage_metrics(rank_steps(model, stage.history, stage.steps), stage, tail_threshold)
+
+
+def _mean(values: Tensor) -> float | None:
+    return values.double().mean().item() if len(values) else None

@@ -1,0 +1,40 @@
+"""Where a model ranks each step's true next POI."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from lotnext_pyg.data import Checkins
+from lotnext_pyg.models import DenseScores, Model, Scores
+
+_FIRST_BATCH = 64
+_BATCH = 2048
+_DENSE_BATCH_SCORES = 1 << 24
+
+
+def step_batches(model: Model, history: Checkins, steps: Tensor) -> Iterator[tuple[Tensor, Scores]]:
+    """Score the steps in batches, smaller ones for a model that returns an N x P matrix."""
+    start, size = 0, _FIRST_BATCH
+    while start < len(steps):
+        batch = steps[start : start + size]
+        scores = model.scores(history, batch)
+        yield batch, scores
+        start += size
+        size = max(1, _DENSE_BATCH_SCORES // model.num_pois) if isinstance(scores, DenseScores) else _BATCH
+        size = min(size, _BATCH)
+
+
+@torch.no_grad()
+def rank_steps(model: Model, history: Checkins, steps: Tensor) -> Tensor:
+    """``[len(steps)]`` float64 ranks over the whole catalogue; infinite for a target outside it."""
+    was_training = model.training
+    model.eval()
+    ranks = [steps.new_empty(0, dtype=torch.float64)]
+    for batch, scores in step_batches(model, history, steps):
+        target = history.poi[batch + 1]
+        ranks.append(
+            scores.rank(target.clamp(max=model.num_pois - 1)).where(target < model.num_pois, torch.inf)
+        )
+    model.train(was_training)
+    return torch.cat(ranks)

@@ -1,0 +1,22 @@
+"""Distances on the globe."""
+
+import torch
+from torch import Tensor
+
+EARTH_RADIUS_KM = 6371.0088
+
+
+def unit_vectors(position: Tensor) -> Tensor:
+    """``[..., 2]`` degrees of latitude and longitude as ``[..., 3]`` float64 points on the unit sphere."""
+    lat, lon = position.double().deg2rad().unbind(-1)
+    return torch.stack([lat.cos() * lon.cos(), lat.cos() * lon.sin(), lat.sin()], dim=-1)
+
+
+def distance_km(a: Tensor, b: Tensor) -> Tensor:
+    """Great-circle distance between positions in degrees, which broadcast. NaN where either is unknown.
+
+    >>> round(distance_km(torch.tensor([0.0, 179.5]), torch.tensor([0.0, -179.5])).item(), 1)
+    111.2
+    """
+    chord = torch.linalg.vector_norm(unit_vectors(a) - unit_vectors(b), dim=-1)
+    return 2 * EARTH_RADIUS_KM * (chord / 2).clamp(max=1).asin()

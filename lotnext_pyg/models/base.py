@@ -1,0 +1,103 @@
+"""The contract between a model and the trainer, the evaluator and the predictor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from lotnext_pyg.data import Checkins
+from lotnext_pyg.errors import InputError
+from lotnext_pyg.models.scores import DenseScores, Scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What the training loop needs. A model's own settings subclass this, and may change the defaults."""
+
+    learning_rate: float = 0.01
+    weight_decay: float = 0.0
+    batch_size: int = 256
+    max_epochs: int = 30
+    patience: int = 4  # epochs without a better validation MRR before the search stops
+    average_epochs: float = 1.0  # the span of the running mean of the weights; 0 turns it off
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, kind = getattr(self, field.name), type(field.default)
+            if type(value) is not kind and (kind, type(value)) != (float, int):
+                raise InputError(
+                    f"The setting {field.name} takes a value of type {kind.__name__}, not {value!r}"
+                )
+            if kind in (int, float) and not 0 <= value < float("inf"):
+                raise InputError(f"The setting {field.name} must be finite and not negative, not {value!r}")
+        self.require_positive("learning_rate", "max_epochs", "patience")
+
+    def require_positive(self, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) == 0:
+                raise InputError(f"The setting {name} must be above 0")
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> Self:
+        names = [field.name for field in fields(cls)]
+        if unknown := sorted(values.keys() - set(names)):
+            raise InputError(f"Unknown setting {unknown[0]!r}: choose from {', '.join(names)}")
+        return cls(**values)
+
+
+class Model(nn.Module):
+    """Scores every POI of the catalogue as the next check-in. Only ``score`` must be written.
+
+    Histories may hold users and POIs that were not fitted: their numbers are ``num_users`` or
+    ``num_pois`` and above. All state must be in parameters and buffers, which is what a run saves.
+    """
+
+    settings_class: ClassVar[type[Settings]] = Settings
+    version: ClassVar[int] = 1  # raise it when saved weights would change their meaning
+
+    def __init__(self, num_users: int, num_pois: int, settings: Settings | None = None) -> None:
+        super().__init__()
+        self.num_users, self.num_pois = num_users, num_pois
+        self.settings = settings or self.settings_class()
+
+    def observe(self, fitted: Checkins) -> None:
+        """Register, as buffers, whatever is counted from the fitted check-ins and not learned."""
+
+    def score(self, history: Checkins, steps: Tensor) -> Tensor | Scores:
+        """``[len(steps), num_pois]`` logits. Step ``i`` may read its user's rows up to ``i``, none later."""
+        raise NotImplementedError
+
+    def batches(self, fitted: Checkins) -> Sequence[Any]:
+        """One epoch of whatever ``loss`` takes; by default, shuffled steps."""
+        steps = fitted.steps[torch.randperm(len(fitted.steps)).to(fitted.steps.device)]
+        return [(fitted, batch) for batch in steps.split(max(1, self.settings.batch_size))]
+
+    def loss(self, batch: Any) -> Tensor:
+        fitted, steps = batch
+        return self.scores(fitted, steps).cross_entropy(fitted.poi[steps + 1]).mean()
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        settings = self.settings
+        return torch.optim.AdamW(
+            self.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+        )
+
+    def scores(self, history: Checkins, steps: Tensor) -> Scores:
+        """``score``, with a plain tensor checked and wrapped."""
+        scores = self.score(history, steps)
+        if not isinstance(scores, Tensor):
+            return scores
+        if scores.shape != (len(steps), self.num_pois):
+            raise ValueError(f"Expected scores [{len(steps)}, {self.num_pois}], got {list(scores.shape)}")
+        return DenseScores(scores)
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        """Load a state dict into a model that has not observed anything."""
+        parameters = dict(self.named_parameters(remove_duplicate=False))
+        for key, value in state.items():
+            if key not in parameters:
+                owner, _, name = key.rpartition(".")
+                self.get_submodule(owner).register_buffer(name, value.clone())
+        self.load_state_dict(state)

@@ -1,0 +1,1 @@
+"""The models that LoTNext is compared with."""

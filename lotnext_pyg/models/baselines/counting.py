@@ -1,0 +1,82 @@
+"""Baselines that count, and learn nothing. Scores are logs of counts, so their softmax gives shares."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+
+from lotnext_pyg.data import Checkins
+from lotnext_pyg.models.base import Model, Settings
+from lotnext_pyg.models.scores import SparseScores
+
+
+class Popular(Model):
+    """The POIs with the most fitted visits."""
+
+    share: Tensor
+
+    def observe(self, fitted: Checkins) -> None:
+        visits = fitted.visits(self.num_pois) + 0.5
+        self.register_buffer("share", visits.double() / visits.sum())
+
+    def score(self, history: Checkins, steps: Tensor) -> SparseScores:
+        nothing = steps[:0]
+        return SparseScores(len(steps), nothing, nothing, self.share[:0], self.share.log())
+
+
+class Personal(Popular):
+    """The user's most visited POIs so far. Popularity, worth one visit in all, orders the rest."""
+
+    def score(self, history: Checkins, steps: Tensor) -> SparseScores:
+        return self._own_counts(history, steps, decay=1.0, move_weight=0.0)
+
+    def _own_counts(self, history: Checkins, steps: Tensor, decay: float, move_weight: float) -> SparseScores:
+        arrays = (values.cpu().numpy() for values in (history.poi, history.first_row[steps], steps))
+        found = _count(*arrays, self.num_pois, decay, move_weight)
+        step, poi, count = (torch.from_numpy(values).to(steps.device) for values in found)
+        return SparseScores(len(steps), step, poi, (count + self.share[poi]).log(), self.share.log())
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarkovSettings(Settings):
+    half_life: float = 50.0  # check-ins after which a visit counts half
+    move_weight: float = 2.0  # what a move from the current POI adds, in fresh visits
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("half_life")
+
+
+class Markov(Personal):
+    """The user's own moves from the current POI, plus their visits, the older the less."""
+
+    settings_class = MarkovSettings
+    settings: MarkovSettings
+
+    def score(self, history: Checkins, steps: Tensor) -> SparseScores:
+        decay = 0.5 ** (1 / self.settings.half_life)
+        return self._own_counts(history, steps, decay, float(self.settings.move_weight))
+
+
+@njit(cache=True, nogil=True)
+def _count(
+    pois: np.ndarray, firsts: np.ndarray, steps: np.ndarray, num_pois: int, decay: float, move_weight: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each step's visited POIs with their weights, as edges."""
+    room = np.minimum(steps - firsts + 1, num_pois).sum()
+    step, poi, count = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+    edge_of, edges = np.full(num_pois, -1), 0
+    for n, current in enumerate(steps):
+        opened, freshness = edges, 1.0
+        for row in range(current, firsts[n] - 1, -1):
+            visited = pois[row]
+            if visited < num_pois:
+                if edge_of[visited] < opened:
+                    edge_of[visited], step[edges], poi[edges], count[edges] = edges, n, visited, 0.0
+                    edges += 1
+                from_here = row > firsts[n] and pois[row - 1] == pois[current]
+                count[edge_of[visited]] += freshness + move_weight * from_here
+            freshness = freshness * decay if freshness > 1e-30 else 0.0  # denormals are slow
+    return step[:edges], poi[:edges], count[:edges]

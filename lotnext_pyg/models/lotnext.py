@@ -1,0 +1,177 @@
+"""LoTNext, from "Taming the Long Tail in Human Mobility Prediction" (Xu et al., NeurIPS 2024)."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.nn import GCNConv
+
+from lotnext_pyg.data import (
+    VISITS,
+    Checkins,
+    Windows,
+    context_windows,
+    training_windows,
+    transition_graph,
+    user_poi_graph,
+)
+from lotnext_pyg.data.checkins import WEEK_HOURS
+from lotnext_pyg.errors import InputError
+from lotnext_pyg.models.base import Model, Settings
+from lotnext_pyg.models.scores import LinearScores
+from lotnext_pyg.nn import CausalTransformer, LongTailDenoiseConv, LongTailLoss, LossWeights, SpatialAttention
+from lotnext_pyg.nn.edge_mlp import NEGATIVE_SLOPE
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoTNextSettings(Settings):
+    channels: int = 10  # d_p and d_u
+    time_channels: int = 6  # d_t
+    window: int = 20
+    blocks: int = 2
+    heads: int = 2
+    feedforward: int = 32
+    dropout: float = 0.3
+    threshold: float = 0.5  # delta, Eq. 7
+    distance_decay: float = 100.0  # beta, Eq. 3, per kilometre
+    pairwise_distance: bool = True  # False is Eq. 3-4 as printed
+    adjustment: float = 1.2  # tau, Eq. 9
+    tail_boost: float = 0.0  # how much of that adjustment is added when ranking
+    batch_size: int = 0  # windows; 0 chooses from the size of the data
+    gather_successors: bool = True
+    init: float = 1.0
+    input_dropout: float = 0.0
+    output_dropout: float = 0.0
+    user_dropout: float = 0.0
+    # The paper's ablations, each made by turning one of these off.
+    denoise: bool = True
+    long_tail_loss: bool = True
+    cross_entropy: bool = True
+    time_task: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_positive("channels", "time_channels", "window", "heads", "feedforward")
+        if not (self.long_tail_loss or self.cross_entropy):
+            raise InputError("Keep at least one of long_tail_loss and cross_entropy on")
+        if (self.channels + self.time_channels) % self.heads:
+            raise InputError("heads must divide channels + time_channels")
+        if max(self.threshold, self.dropout) > 1:
+            raise InputError("threshold and dropout must lie in [0, 1]")
+
+
+class LoTNext(Model):
+    """Two GCNs embed the POIs, a causal Transformer reads a window of them, a linear layer scores."""
+
+    settings_class = LoTNextSettings
+    settings: LoTNextSettings
+    visit_index: Tensor
+    visit_count: Tensor
+    move_index: Tensor
+    move_count: Tensor
+
+    def __init__(self, num_users: int, num_pois: int, settings: LoTNextSettings | None = None) -> None:
+        super().__init__(num_users, num_pois, settings)
+        settings = self.settings
+        channels, token_channels = settings.channels, settings.channels + settings.time_channels
+        self.user_embedding = nn.Embedding(num_users, channels)
+        self.poi_embedding = nn.Embedding(num_pois, channels)
+        self.time_embedding = nn.Embedding(WEEK_HOURS, settings.time_channels)
+        for embedding in (self.user_embedding, self.poi_embedding, self.time_embedding):
+            nn.init.normal_(embedding.weight, std=settings.init)
+
+        self.visit_conv = LongTailDenoiseConv(
+            channels, channels, threshold=settings.threshold * settings.denoise
+        )
+        self.visit_conv.lin_root = self.visit_conv.lin  # Eq. 8 has one weight matrix
+        if not settings.denoise:
+            for scorer in (
+                self.visit_conv.score_source,
+                self.visit_conv.score_target,
+                self.visit_conv.score_out,
+            ):
+                scorer.requires_grad_(False)
+        flow = "target_to_source" if settings.gather_successors else "source_to_target"
+        self.move_conv = GCNConv(channels, channels, bias=False, flow=flow)
+
+        self.encoder = CausalTransformer(
+            token_channels,
+            max_length=settings.window,
+            blocks=settings.blocks,
+            heads=settings.heads,
+            feedforward=settings.feedforward,
+            dropout=settings.dropout,
+        )
+        self.project = nn.Linear(token_channels, channels)
+        self.spatial_attention = SpatialAttention(
+            settings.distance_decay, pairwise=settings.pairwise_distance
+        )
+        self.poi_head = nn.Linear(2 * channels, num_pois)
+        self.time_head = nn.Linear(2 * channels, 1) if settings.time_task else None
+        self.long_tail = LongTailLoss(torch.ones(num_pois))
+        self.loss_weights = LossWeights(settings.cross_entropy + settings.long_tail_loss + settings.time_task)
+
+    def observe(self, fitted: Checkins) -> None:
+        self.set_graphs(user_poi_graph(fitted, self.num_pois), transition_graph(fitted, self.num_pois))
+
+    def set_graphs(self, visits: HeteroData, moves: Data) -> None:
+        """Use these graphs, and the POI frequencies that the first implies."""
+        edges = visits[VISITS]
+        self.register_buffer("visit_index", edges.edge_index)
+        self.register_buffer("visit_count", edges.edge_weight)
+        self.register_buffer("move_index", moves.edge_index)
+        self.register_buffer("move_count", moves.edge_weight)
+        frequencies = edges.edge_index[1].bincount(edges.edge_weight, minlength=self.num_pois)
+        self.long_tail = LongTailLoss(frequencies, self.settings.adjustment)
+
+    def embed_pois(self) -> Tensor:
+        """``[P, d_p]``: the mean of both graphs' embeddings (Eq. 6-8)."""
+        users, pois = self.user_embedding.weight, self.poi_embedding.weight
+        visited = self.visit_conv((users, pois), self.visit_index, self.visit_count)
+        moved = self.move_conv(pois, self.move_index, self.move_count)
+        return (F.leaky_relu(visited, NEGATIVE_SLOPE) + F.leaky_relu(moved, NEGATIVE_SLOPE)) / 2
+
+    def forward(self, windows: Windows) -> Tensor:
+        """``[N, d_p + d_u]``: the input of the prediction layer at each scored step (Eq. 1-4)."""
+        checkins, rows = windows.checkins, windows.rows
+        pois = _look_up(self.embed_pois(), checkins.poi[rows])
+        pois = F.dropout1d(pois, self.settings.input_dropout, self.training)
+        tokens = torch.cat([pois, self.time_embedding(checkins.hour_of_week[rows])], dim=-1)
+        states = self.spatial_attention(self.project(self.encoder(tokens)), checkins.position[rows])
+        users = _look_up(self.user_embedding.weight, checkins.user[windows.steps])
+        users = F.dropout1d(users, self.settings.user_dropout, self.training)
+        hidden = torch.cat([states.flatten(0, 1).index_select(0, windows.scored), users], dim=-1)
+        return F.dropout(hidden, self.settings.output_dropout, self.training)
+
+    def joint_loss(self, hidden: Tensor, next_poi: Tensor, next_hour: Tensor) -> Tensor:
+        """Eq. 16: cross-entropy, the long-tail loss and the time task under learnable weights."""
+        plain, adjusted = self.long_tail.with_cross_entropy(
+            hidden, self.poi_head.weight, self.poi_head.bias, next_poi
+        )
+        losses = [plain] * self.settings.cross_entropy + [adjusted] * self.settings.long_tail_loss
+        if self.time_head is not None:
+            losses.append(F.mse_loss(self.time_head(hidden)[:, 0], next_hour.to(plain.dtype) / WEEK_HOURS))
+        return self.loss_weights(torch.stack(losses))
+
+    def batches(self, fitted: Checkins) -> list[Windows]:
+        # The paper's 200 windows would give a small data set too few updates an epoch.
+        batch_size = self.settings.batch_size or min(200, max(32, len(fitted) // 5000))
+        return training_windows(fitted, self.settings.window, batch_size)
+
+    def loss(self, batch: Windows) -> Tensor:
+        following = batch.steps + 1
+        return self.joint_loss(
+            self(batch), batch.checkins.poi[following], batch.checkins.hour_of_week[following]
+        )
+
+    def score(self, history: Checkins, steps: Tensor) -> LinearScores:
+        hidden = self(context_windows(history, steps, self.settings.window))
+        bias = self.long_tail.adjust(self.poi_head.bias, self.settings.tail_boost)
+        return LinearScores(hidden, self.poi_head.weight, bias)
+
+
+def _look_up(table: Tensor, index: Tensor) -> Tensor:
+    """Rows of ``table``, and zeros for a user or POI that was not fitted."""
+    return F.embedding(index.clamp(max=len(table) - 1), table) * (index < len(table)).unsqueeze(-1)

@@ -1,0 +1,64 @@
+"""The hidden layer of Eq. 6, on any number of edges in bounded memory."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+NEGATIVE_SLOPE = 0.2
+
+# A CPU chunk should stay in cache; a GPU chunk should be worth its kernel launches.
+_CPU_CHUNK_VALUES = 1 << 18
+_GPU_CHUNK_VALUES = 1 << 25
+
+
+def edge_mlp(hidden: tuple[Tensor, Tensor], weight: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    """``LeakyReLU(hidden[0][source] + hidden[1][target]) . weight``, one number an edge."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or len(source) <= _chunk_edges(weight):
+        return _logits(*hidden, weight, source, target)
+    return _Recomputed.apply(*hidden, weight, source, target)
+
+
+def _chunk_edges(weight: Tensor) -> int:
+    return max(1, (_CPU_CHUNK_VALUES if weight.device.type == "cpu" else _GPU_CHUNK_VALUES) // len(weight))
+
+
+def _activation(left: Tensor, right: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    return F.leaky_relu_(left.index_select(0, source).add_(right.index_select(0, target)), NEGATIVE_SLOPE)
+
+
+def _logits(left: Tensor, right: Tensor, weight: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    # A matrix product would round differently from row to row, and the edge order would then break ties.
+    return (_activation(left, right, source, target) * weight).sum(-1)
+
+
+def _chunks(weight: Tensor, *per_edge: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    return zip(*(values.split(_chunk_edges(weight)) for values in per_edge), strict=True)
+
+
+class _Recomputed(torch.autograd.Function):
+    """Keeps no ``[E, H]`` tensor: the backward pass builds each chunk's activations again."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, left: Tensor, right: Tensor, weight: Tensor, source: Tensor, target: Tensor
+    ) -> Tensor:
+        ctx.save_for_backward(left, right, weight, source, target)
+        return torch.cat([_logits(left, right, weight, *edges) for edges in _chunks(weight, source, target)])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        left, right, weight, sources, targets = ctx.saved_tensors
+        grad_left, grad_right, grad_weight = (torch.zeros_like(values) for values in (left, right, weight))
+        for source, target, grad in _chunks(weight, sources, targets, grads[0]):
+            activation = _activation(left, right, source, target)
+            grad_weight += (grad @ activation).to(weight.dtype)
+            # Still to be multiplied by `weight`, which costs less once a node than once an edge.
+            slopes = torch.ops.aten.leaky_relu_backward(
+                grad[:, None].expand_as(activation), activation, NEGATIVE_SLOPE, True
+            )
+            grad_left.index_add_(0, source, slopes)
+            grad_right.index_add_(0, target, slopes)
+        return grad_left * weight, grad_right * weight, grad_weight, None, None

@@ -1,0 +1,70 @@
+"""The long-tail adjusted loss (Eq. 9-14)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lotnext_pyg.ops import linear_logsumexp
+
+_EPS = 1e-10
+
+
+class LongTailLoss(nn.Module):
+    r"""Cross-entropy for a linear classifier with many rare classes, with no N x P logit matrix.
+
+    Each logit is raised by :math:`\alpha_j = \tau (1 - \log f_j / \log f_{max})` (Eq. 9), and samples
+    that point away from their own class's weights count for more (Eq. 10-13).
+
+    Args:
+        frequencies: ``[P]`` training count of each class. Counts under 1 are taken as 1.
+        strength: :math:`\tau`, the adjustment of the rarest classes.
+
+    >>> head = nn.Linear(4, 3)
+    >>> criterion = LongTailLoss(torch.tensor([100, 10, 1]))
+    >>> criterion(torch.randn(2, 4), head.weight, head.bias, torch.tensor([0, 2])).backward()
+    >>> criterion.adjust(torch.zeros(3))
+    tensor([0.0000, 0.6000, 1.2000])
+    """
+
+    alpha: Tensor
+
+    def __init__(self, frequencies: Tensor, strength: float = 1.2) -> None:
+        super().__init__()
+        counts = torch.as_tensor(frequencies).double()
+        if counts.dim() != 1 or len(counts) == 0 or not (counts.isfinite() & (counts >= 0)).all():
+            raise ValueError("frequencies must be a vector of finite counts, one a class, none negative")
+        logs = counts.clamp(min=1).log()
+        # With no count above 1, no class is rarer than another.
+        alpha = strength * (logs.max() - logs) / logs.max().clamp(min=_EPS)
+        self.register_buffer("alpha", alpha.float())
+
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor) -> Tensor:
+        """Eq. 14 for the logits ``x @ weight.T + bias``: ``[N, D]``, ``[P, D]``, ``[P]``, ``[N]``."""
+        return self.with_cross_entropy(x, weight, bias, target)[1]
+
+    def with_cross_entropy(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Plain cross-entropy (Eq. 5) and Eq. 14, for the price of one."""
+        if len(weight) != len(self.alpha) or target.shape != x.shape[:1]:
+            raise ValueError(
+                f"Expected weight [{len(self.alpha)}, D] and one target a row of x, "
+                f"got weight {list(weight.shape)}, x {list(x.shape)} and target {list(target.shape)}"
+            )
+        centers = weight.index_select(0, target)
+        lse = linear_logsumexp(x, weight, bias, torch.stack([torch.zeros_like(self.alpha), self.alpha]))
+        logit = (x.to(lse.dtype) * centers).sum(1)
+        if bias is not None:
+            logit = logit + bias.index_select(0, target)
+        adjusted = lse[:, 1] - logit - self.alpha[target]
+        return (lse[:, 0] - logit).mean(), (sample_weights(x, centers) * adjusted).mean()
+
+    def adjust(self, logits: Tensor, boost: float = 1.0) -> Tensor:
+        """Add ``boost`` times the adjustment to ``[..., P]`` logits, or to the classifier's bias."""
+        return logits + boost * self.alpha
+
+
+def sample_weights(x: Tensor, centers: Tensor) -> Tensor:
+    """phi of Eq. 10-13, without gradient."""
+    magnitude = 1 + F.relu(-F.cosine_similarity(x.detach(), centers.detach()))
+    return 1 + F.relu(magnitude - magnitude.log().mean().exp())

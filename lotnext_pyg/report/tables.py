@@ -1,0 +1,89 @@
+"""Plain-text tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_STATISTICS = {
+    "first": ("First check-in", ""),
+    "last": ("Last check-in", ""),
+    "users": ("Users", ","),
+    "pois": ("POIs", ","),
+    "checkins": ("Check-ins", ","),
+    "trajectories": ("Trajectories", ","),
+    "density": ("Density", ".6f"),
+    "pois_under_200": ("POIs with under 200 visits", ".2%"),
+    "pois_under_100": ("POIs with under 100 visits", ".2%"),
+    "scored_steps": ("Scored test steps", ","),
+}
+# The authors' figures, in the order of the rows above.
+PAPER_TABLE_1 = {
+    name: dict(zip(_STATISTICS, figures, strict=False))
+    for name, figures in {
+        "Paper's Gowalla": ("2009-02", "2010-10", 7768, 106_994, 1_823_598, 84_357, 0.002194, 0.9957, 0.9838),
+        "Paper's Foursquare": (
+            "2012-04",
+            "2014-01",
+            45_343,
+            68_879,
+            9_361_228,
+            429_071,
+            0.002997,
+            0.8926,
+            0.637,
+        ),
+    }.items()
+}
+_METRICS = {"acc@1": "Acc@1", "acc@5": "Acc@5", "acc@10": "Acc@10", "acc@20": "Acc@20", "mrr": "MRR"}
+
+
+def statistics_table(columns: Mapping[str, Mapping[str, Any]]) -> str:
+    """The results of ``describe``, side by side."""
+    rows = [
+        [label, *(format(column[key], style) if key in column else "-" for column in columns.values())]
+        for key, (label, style) in _STATISTICS.items()
+        if any(key in column for column in columns.values())
+    ]
+    return _aligned([["", *columns], *rows], labels=1)
+
+
+def metrics_table(results: Mapping[str, Mapping[str, Any]]) -> str:
+    """The results of ``evaluate``, by model."""
+    rows = [["Model", "Targets", "Steps", *_METRICS.values()]]
+    for model, result in results.items():
+        threshold = result["tail_threshold"]
+        groups = {
+            "all": result,
+            f"head ({threshold}+ visits)": result["head"],
+            f"tail (under {threshold})": result["tail"],
+            "rare (under 10)": result["rare"],
+        }
+        for label, group in groups.items():
+            figures = (f"{group[key]:.4f}" if group["n"] else "-" for key in _METRICS)
+            rows.append([model, label, f"{group['n']:,}", *figures])
+    return _aligned(rows, labels=2)
+
+
+def run_summary(metrics: Mapping[str, Any]) -> str:
+    """A run's protocol, counts and test figures, beside the ``markov`` baseline's."""
+    counts, test = metrics["counts"], metrics["test"]
+    heading = (
+        f"Protocol {metrics['protocol']}: {counts['users']:,} users, {counts['pois']:,} POIs, "
+        f"{counts['checkins']:,} check-ins. Fitted {counts['fitted']:,} for {metrics['epochs']} epochs."
+    )
+    if not test["n"]:
+        return f"{heading}\nThere is no test step to score."
+    return (
+        f"{heading}\n{counts['ranked_pois']:,} POIs ranked; "
+        f"{test['unseen_share']:.1%} of the test targets have no fitted visit.\n\n"
+        + metrics_table({metrics["model"]: test, "markov": metrics["markov"]})
+    )
+
+
+def _aligned(rows: Sequence[Sequence[str]], labels: int) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(widths[i]) if i < labels else cell.rjust(widths[i]) for i, cell in enumerate(row)
+        )
+        for row in rows
+    )

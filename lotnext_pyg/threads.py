@@ -1,0 +1,24 @@
+"""Running Numba's parallel loops on as many threads as torch uses."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numba
+import torch
+
+# Numba's fallback thread pool aborts the process when two threads enter it at once.
+_LAUNCH = threading.Lock()
+
+
+@contextmanager
+def torch_threads() -> Iterator[int]:
+    """Hold Numba's pool, sized as ``torch.get_num_threads()``, and yield that size."""
+    with _LAUNCH:
+        wanted = torch.get_num_threads()
+        threads = min(wanted, numba.config.NUMBA_NUM_THREADS)
+        numba.set_num_threads(threads)
+        # Starting Numba's pool resizes the OpenMP pool that it shares with torch.
+        if torch.get_num_threads() != wanted:
+            torch.set_num_threads(wanted)
+        yield threads

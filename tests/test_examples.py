@@ -1,0 +1,41 @@
+import runpy
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from lotnext_pyg import NextPOI
+from lotnext_pyg.datasets import Gowalla
+from lotnext_pyg.report import metrics_table
+
+
+@pytest.fixture
+def example(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(Path(__file__).parents[1] / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_gowalla_loop_gives_the_packages_result(example, village_file):
+    metrics = NextPOI(device="cpu").fit(village_file, "paper").metrics
+    expected = metrics_table({"lotnext": metrics["test"], "markov": metrics["markov"]})
+    assert expected in example("train_gowalla.py", "--data", village_file, "--device", "cpu")
+
+
+def test_gowalla_downloads_and_filters(example, server, village, village_file, monkeypatch, tmp_path):
+    server.body = village_file.read_bytes()
+    monkeypatch.setattr(Gowalla, "url", f"{server.url}/checkins.txt.gz")
+    out = example("train_gowalla.py", "--root", tmp_path, "--epochs", 1)
+    kept = village.filter(pl.len().over("poi") >= 10).filter(pl.len().over("user") >= 101)
+    assert 0 < len(kept) < len(village)
+    assert ["Check-ins", f"{len(kept):,}", "1,823,598", "9,361,228"] in map(str.split, out.splitlines())
+
+
+def test_gowalla_names_a_missing_file(example, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        example("train_gowalla.py", "--data", "absent.txt")
+    assert capsys.readouterr().err == "Error: absent.txt does not exist\n"
