@@ -31,7 +31,7 @@ class Preset:
 PRESETS = {
     "city": Preset(users=150, pois=2000, checkins=30_000, days=180, spread=1.3, explore=0.3),
     "gowalla": Preset(
-        users=7768, pois=106_994, checkins=1_823_598, days=600, spread=1.27, floor=0.4, explore=0.5
+        users=7768, pois=106_994, checkins=1_823_598, days=600, spread=1.6, floor=2.2, explore=0.5
     ),
     "foursquare": Preset(
         users=45_343, pois=68_879, checkins=9_361_228, days=660, spread=2, floor=5.2, explore=0.4

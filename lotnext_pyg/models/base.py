@@ -20,7 +20,7 @@ class Settings:
     weight_decay: float = 0.0
     batch_size: int = 256
     max_epochs: int = 30
-    patience: int = 4  # epochs without a better validation MRR before the search stops
+    patience: int = 3  # epochs without a better validation MRR before the search stops
     average_epochs: float = 1.0  # the span of the running mean of the weights; 0 turns it off
 
     def __post_init__(self) -> None:

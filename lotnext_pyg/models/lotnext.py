@@ -33,18 +33,15 @@ class LoTNextSettings(Settings):
     blocks: int = 2
     heads: int = 2
     feedforward: int = 32
-    dropout: float = 0.3
+    dropout: float = 0.1  # inside the Transformer
+    poi_dropout: float = 0.4  # the chance that a training step's POI is hidden
+    output_dropout: float = 0.1  # before the prediction layer
     threshold: float = 0.5  # delta, Eq. 7
-    distance_decay: float = 100.0  # beta, Eq. 3, per kilometre
+    distance_decay: float = 10.0  # beta, Eq. 3, per kilometre
     pairwise_distance: bool = True  # False is Eq. 3-4 as printed
     adjustment: float = 1.2  # tau, Eq. 9
     tail_boost: float = 0.0  # how much of that adjustment is added when ranking
     batch_size: int = 0  # windows; 0 chooses from the size of the data
-    gather_successors: bool = True
-    init: float = 1.0
-    input_dropout: float = 0.0
-    output_dropout: float = 0.0
-    user_dropout: float = 0.0
     # The paper's ablations, each made by turning one of these off.
     denoise: bool = True
     long_tail_loss: bool = True
@@ -58,8 +55,8 @@ class LoTNextSettings(Settings):
             raise InputError("Keep at least one of long_tail_loss and cross_entropy on")
         if (self.channels + self.time_channels) % self.heads:
             raise InputError("heads must divide channels + time_channels")
-        if max(self.threshold, self.dropout) > 1:
-            raise InputError("threshold and dropout must lie in [0, 1]")
+        if max(self.threshold, self.dropout, self.poi_dropout, self.output_dropout) > 1:
+            raise InputError("threshold and the dropout rates must lie in [0, 1]")
 
 
 class LoTNext(Model):
@@ -80,7 +77,7 @@ class LoTNext(Model):
         self.poi_embedding = nn.Embedding(num_pois, channels)
         self.time_embedding = nn.Embedding(WEEK_HOURS, settings.time_channels)
         for embedding in (self.user_embedding, self.poi_embedding, self.time_embedding):
-            nn.init.normal_(embedding.weight, std=settings.init)
+            nn.init.normal_(embedding.weight, std=0.3)
 
         self.visit_conv = LongTailDenoiseConv(
             channels, channels, threshold=settings.threshold * settings.denoise
@@ -93,8 +90,8 @@ class LoTNext(Model):
                 self.visit_conv.score_out,
             ):
                 scorer.requires_grad_(False)
-        flow = "target_to_source" if settings.gather_successors else "source_to_target"
-        self.move_conv = GCNConv(channels, channels, bias=False, flow=flow)
+        # A POI gathers from the POIs that people went on to.
+        self.move_conv = GCNConv(channels, channels, bias=False, flow="target_to_source")
 
         self.encoder = CausalTransformer(
             token_channels,
@@ -137,11 +134,10 @@ class LoTNext(Model):
         """``[N, d_p + d_u]``: the input of the prediction layer at each scored step (Eq. 1-4)."""
         checkins, rows = windows.checkins, windows.rows
         pois = _look_up(self.embed_pois(), checkins.poi[rows])
-        pois = F.dropout1d(pois, self.settings.input_dropout, self.training)
+        pois = F.dropout1d(pois, self.settings.poi_dropout, self.training)
         tokens = torch.cat([pois, self.time_embedding(checkins.hour_of_week[rows])], dim=-1)
         states = self.spatial_attention(self.project(self.encoder(tokens)), checkins.position[rows])
         users = _look_up(self.user_embedding.weight, checkins.user[windows.steps])
-        users = F.dropout1d(users, self.settings.user_dropout, self.training)
         hidden = torch.cat([states.flatten(0, 1).index_select(0, windows.scored), users], dim=-1)
         return F.dropout(hidden, self.settings.output_dropout, self.training)
 

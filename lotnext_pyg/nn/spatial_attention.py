@@ -23,7 +23,7 @@ class SpatialAttention(nn.Module):
         in degrees, best in float64. A step with a NaN position is near only to itself.
     """
 
-    def __init__(self, distance_decay: float = 100.0, *, pairwise: bool = True) -> None:
+    def __init__(self, distance_decay: float = 10.0, *, pairwise: bool = True) -> None:
         super().__init__()
         if not 0 <= distance_decay < float("inf"):
             raise ValueError(f"distance_decay must be finite and not negative, got {distance_decay}")
