@@ -1,7 +1,9 @@
 PYTHON ?= python3
+WHEELS ?= $(HOME)/.cache/lotnext-pyg/wheels
 BIN := .venv/bin
+SPARSE := torch-scatter torch-sparse
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-sparse lint
 
 install: .venv/installed
 
@@ -18,6 +20,20 @@ demo: install
 
 test: install
 	$(BIN)/pytest -q
+
+# The extensions go in a folder of their own, so that `make test` still runs without them.
+test-sparse: .venv/sparse/installed
+	LOTNEXT_REQUIRE_SPARSE=1 PYTHONPATH=.venv/sparse $(BIN)/pytest -q tests/nn tests/models tests/test_examples.py
+
+# They compile against the installed torch, which takes minutes, so the wheels are kept for each version of it.
+.venv/sparse/installed: .venv/installed
+	$(BIN)/pip install --quiet 'setuptools>=70.1' ninja
+	wheels="$(WHEELS)/$$($(BIN)/python -c 'import torch; print(torch.__version__)')" && \
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip wheel --quiet --no-build-isolation --no-deps --no-cache-dir \
+		--constraint constraints.txt --find-links "$$wheels" --wheel-dir "$$wheels" $(SPARSE) && \
+	$(BIN)/pip install --quiet --no-index --no-deps --upgrade --constraint constraints.txt \
+		--find-links "$$wheels" --target .venv/sparse $(SPARSE)
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .

@@ -14,7 +14,7 @@ from lotnext_pyg.errors import InputError
 from lotnext_pyg.evaluation import evaluate, step_batches
 from lotnext_pyg.io import read_checkins
 from lotnext_pyg.io.encoding import encode, split_table
-from lotnext_pyg.io.reader import Source
+from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, model_class, model_name
 from lotnext_pyg.run import Run, load_run, save_run
 from lotnext_pyg.training import choose_device, fit

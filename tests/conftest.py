@@ -14,6 +14,11 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("sparse") and not os.environ.get("LOTNEXT_REQUIRE_SPARSE"):
+        pytest.importorskip("torch_sparse")
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)

@@ -1,3 +1,4 @@
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -39,3 +40,17 @@ def test_gowalla_names_a_missing_file(example, capsys):
     with pytest.raises(SystemExit, match="2"):
         example("train_gowalla.py", "--data", "absent.txt")
     assert capsys.readouterr().err == "Error: absent.txt does not exist\n"
+
+
+def test_planted_noise(example):
+    gcn, denoised, taught = (
+        [float(figure) for figure in re.findall(r"0\.\d+", line)]
+        for line in example("planted_noise.py").splitlines()
+    )
+    for accuracy, noise_pruned, true_pruned in (denoised, taught):
+        assert accuracy > gcn[0]
+        assert noise_pruned > 3 * true_pruned
+
+
+def test_link_prediction(example):
+    assert float(re.search(r"0\.\d+", example("link_prediction.py"))[0]) > 0.7

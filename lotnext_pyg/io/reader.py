@@ -1,59 +1,162 @@
-"""Check-in files to one checked table."""
+"""Any source of check-ins as one checked table."""
 
 import os
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
 import polars as pl
 
-from lotnext_pyg.errors import InputError
+from lotnext_pyg.errors import InputError, InputWarning
+from lotnext_pyg.io import limits
+from lotnext_pyg.io.columns import CHECKIN_KEYS, PLACE_KEYS, ROLES
+from lotnext_pyg.io.sources import Cells, Source, load
+from lotnext_pyg.io.times import parse_offsets, parse_times
 
-SNAP_COLUMNS = ("user", "time", "lat", "lon", "poi")
-_LAYOUT = "five tab-separated fields with no header: user, ISO time, latitude, longitude, POI"
-Source = str | os.PathLike[str] | pl.DataFrame
+_NOTHING = ["", "nan", "null", "none", "na", "n/a", "\\n"]
+_EXPECTED = {
+    "time": "is not a time that can be read. If all are spelled so, give --time-format",
+    "lat": "is not a number from -90 to 90",
+    "lon": "is not a number from -180 to 180",
+    "utc_offset": "is not an offset in minutes. To leave this column out, give --columns utc_offset=",
+    "user": "is not an id",
+    "poi": "is not an id",
+}
 
 
-def read_checkins(source: Source) -> pl.DataFrame:
-    """Read a SNAP-layout file, gzipped or not, as ``user, poi, time, lat, lon``, oldest first."""
-    if isinstance(source, pl.DataFrame):
-        return source.sort("time", maintain_order=True)
-    path = Path(source)
-    if not path.is_file():
-        raise InputError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
-    try:
-        lines = pl.read_lines(path, glob=False)
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise InputError(f"Cannot read {path} as {_LAYOUT}: {str(error).splitlines()[0]}") from None
-    fields = pl.col("line").str.strip_prefix("\ufeff").str.splitn("\t", 5).struct.rename_fields(SNAP_COLUMNS)
-    text = lines.select(fields.struct.unnest())
-    text = text.select(pl.all().str.strip_chars().replace("", None)).with_row_index("line", offset=1)
-    text = text.filter(pl.any_horizontal(pl.col(SNAP_COLUMNS).is_not_null()))
-    if text.is_empty():
-        raise InputError(f"{path} is empty")
-    time = pl.col("time").str.replace("Z$", "+00:00")
-    table = text.select(
-        "user",
-        "poi",
-        time.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", time_zone="UTC", strict=False),
-        pl.col("lat", "lon").cast(pl.Float64, strict=False),
+def read_checkins(
+    source: Source,
+    *,
+    columns: Mapping[str, str] | None = None,
+    pois: Source | None = None,
+    timezone: str | None = None,
+    time_format: str | None = None,
+    encoding: str | None = None,
+    skip_bad_rows: bool = False,
+) -> pl.DataFrame:
+    """Read check-ins as ``user, poi, time, lat, lon``, with ``utc_offset`` and ``category`` if given.
+
+    Rows come back oldest first. ``docs/data.md`` lists the formats.
+
+    Args:
+        source: A CSV, TSV or Parquet file, a folder or glob of them, or a polars or pandas frame.
+        columns: Names for columns that have no usual one, as ``{"user": "Member", "time": "Day+Clock"}``.
+        pois: A second table with each POI's coordinates and category.
+        timezone: Where the check-ins were made, as ``"Europe/Paris"``. Times with no zone are taken as in it.
+        time_format: A ``strftime`` pattern, or ``"s"`` or ``"ms"`` for Unix times.
+        encoding: The text encoding, if not UTF-8.
+        skip_bad_rows: Drop rows that cannot be read, and count them in a warning.
+    """
+    chosen = dict(columns or {})
+    if unknown := sorted(chosen.keys() - set(ROLES)):
+        raise InputError(f"Unknown column role {unknown[0]!r}: choose from {', '.join(ROLES)}")
+    if pois is None and isinstance(source, str | os.PathLike) and Path(source).suffix == ".inter":
+        pois = item if (item := Path(source).with_suffix(".item")).is_file() else None  # RecBole
+    of_places = {
+        role: chosen.pop(role) for role in ("lat", "lon", "category") if role in chosen and pois is not None
+    }
+
+    cells = load(source, chosen, CHECKIN_KEYS, encoding)
+    given = cells.frame
+    offsets = parse_offsets(given["utc_offset"]) if "utc_offset" in given else None
+    times = parse_times(given["time"], cells.time_name, offsets, timezone, time_format, cells.origin)
+    table = pl.DataFrame(
+        [_ids(given["user"]), _ids(given["poi"]), times["time"], *_places(given), *times.drop("time")]
     )
-    for column, limit in {"time": None, "user": None, "poi": None, "lat": 90, "lon": 180}.items():
-        bad = table[column].is_null()
-        if column == "poi":
-            bad |= table[column].str.contains("\t", literal=True)
-        if limit:
-            bad = text[column].is_not_null() & (bad | (table[column].abs() > limit))
-        if bad.any():
-            row = text.filter(bad).row(0, named=True)
-            fault = "is missing" if row[column] is None else f"{row[column]!r} is not valid"
-            raise InputError(f"{path}, line {row['line']}: the {column} {fault}. Expected {_LAYOUT}")
-    unknown = (
-        pl.col("lat").is_null() | pl.col("lon").is_null() | ((pl.col("lat") == 0) & (pl.col("lon") == 0))
+    faults = {role: table[role].is_null() for role in CHECKIN_KEYS}
+    if offsets is not None:
+        faults["utc_offset"] = offsets.is_null() & _stated(given["utc_offset"])
+    table = _checked(cells, table, faults, skip_bad_rows)
+    if pois is not None:
+        of_places |= {"poi": chosen["poi"]} if "poi" in chosen else {}
+        table = _with_places(table, load(pois, of_places, PLACE_KEYS, encoding), skip_bad_rows)
+    order = [role for role in ROLES if role in table]
+    return _oldest_first(table.select(order))
+
+
+def _ids(values: pl.Series) -> pl.Series:
+    if values.dtype.is_integer():
+        return values
+    if values.dtype.is_float():  # how pandas holds integers when one is missing
+        return values.set((values % 1 != 0) | (values.abs() > 2**53), None).cast(pl.Int64)
+    if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Binary):
+        raise InputError(f"The {values.name} ids are of type {values.dtype}. Give them as text or integers")
+    text = values.cast(pl.String)
+    return text.set(text == "", None)
+
+
+def _stated(values: pl.Series) -> pl.Series:
+    if values.dtype.is_numeric():
+        return values.cast(pl.Float64).fill_nan(None).is_not_null()
+    return values.is_not_null() & ~values.cast(pl.String).str.to_lowercase().is_in(_NOTHING)
+
+
+def _places(given: pl.DataFrame) -> list[pl.Series]:
+    """``lat`` and ``lon``, null where they cannot be read, and ``category`` if given."""
+    columns = []
+    for role, limit in (("lat", 90), ("lon", 180)):
+        values = given[role] if role in given else pl.repeat(None, len(given), eager=True).alias(role)
+        degrees = values.cast(pl.String) if not values.dtype.is_numeric() else values
+        if (numbers := degrees.cast(pl.Float64, strict=False)).count() < degrees.count():
+            numbers = degrees.str.replace_many({",": ".", "\u2212": "-"}).cast(pl.Float64, strict=False)
+        columns.append(numbers.set(numbers.abs() > limit, None))
+    return columns + ([given["category"].cast(pl.String)] if "category" in given else [])
+
+
+def _checked(
+    cells: Cells, table: pl.DataFrame, faults: dict[str, pl.Series], skip_bad_rows: bool
+) -> pl.DataFrame:
+    given = cells.frame
+    if "surplus" in given:
+        faults = {"surplus": given["surplus"].is_not_null()} | faults
+    for role, other in (("lat", "lon"), ("lon", "lat")):
+        if table[role].has_nulls() and role in given:
+            faults[role] = table[role].is_null() & (_stated(given[role]) | table[other].is_not_null())
+    bad = pl.DataFrame(faults).select(pl.any_horizontal(pl.all())).to_series()
+    if count := int(bad.sum()):
+        index = bad.arg_true()[0]
+        row, role = given.row(index, named=True), next(role for role in faults if faults[role][index])
+        value = repr(row[role])[:100]
+        if role == "surplus":
+            fault = f"it has more cells than the table has columns; the first extra one is {value}"
+        else:
+            fault = f"the {role} is missing" if row[role] is None else f"the {role} {value} {_EXPECTED[role]}"
+        first = f"{cells.places[row['part']]} {row['line']}: {fault}"
+        if count == len(table):
+            raise InputError(f"{first}. No row can be read")
+        if not skip_bad_rows:
+            raise InputError(f"{first}. Bad rows: {count:,} of {len(table):,}; --skip-bad-rows drops them")
+        warnings.warn(f"Dropped {count:,} bad rows of {len(table):,}. The first: {first}", InputWarning, 3)
+        table = table.filter(~bad)
+    return table.with_columns(pl.when((pl.col("lat") != 0) | (pl.col("lon") != 0)).then(pl.col("lat", "lon")))
+
+
+def _with_places(table: pl.DataFrame, cells: Cells, skip_bad_rows: bool) -> pl.DataFrame:
+    """Fill in, from a table of POIs, the coordinates and categories that the check-ins lack."""
+    places = pl.DataFrame([_ids(cells.frame["poi"]).cast(pl.String), *_places(cells.frame)])
+    places = _checked(cells, places, {"poi": places["poi"].is_null()}, skip_bad_rows).unique(
+        maintain_order=True
     )
-    return _oldest_first(table.with_columns(pl.when(~unknown).then(pl.col("lat", "lon"))))
+    if len(repeated := places["poi"].filter(places["poi"].is_duplicated())):
+        raise InputError(f"{cells.origin} has rows that disagree about the POI {repeated[0]!r}")
+    ids = table.select(pl.col("poi").cast(pl.String))
+    if absent := ids.unique().join(places, "poi", "anti").height:
+        warnings.warn(f"{cells.origin} lacks {absent:,} of the POIs that were visited", InputWarning, 3)
+    found = ids.join(places, "poi", "left", maintain_order="left").drop("poi")
+    return table.with_columns(
+        pl.coalesce(table[column.name], column) if column.name in table else column for column in found
+    )
 
 
 def _oldest_first(table: pl.DataFrame) -> pl.DataFrame:
     """Sort by time. Equal times keep the file's order, reversed where it runs newest first."""
-    gaps = table.select(pl.col("time").to_physical().diff().over("user")).to_series()
-    newest_first = (gaps < 0).sum() > 9 * (gaps > 0).sum()
+    gaps = pl.col("time").to_physical().diff()
+    users = (
+        table.lazy().group_by("user").agg(pl.len(), falls=(gaps < 0).sum(), rises=(gaps > 0).sum()).collect()
+    )
+    if len(longest := users.filter(pl.col("len") > limits.MAX_HISTORY)):
+        raise InputError(
+            f"The user {longest['user'][0]!r} has {longest['len'][0]:,} check-ins; the limit is {limits.MAX_HISTORY:,}"
+        )
+    newest_first = users["falls"].sum() > 9 * users["rises"].sum()
     return (table.reverse() if newest_first else table).sort("time", maintain_order=True)

@@ -8,7 +8,7 @@ import polars as pl
 from numba import njit
 
 from lotnext_pyg.errors import InputError
-from lotnext_pyg.io.reader import SNAP_COLUMNS
+from lotnext_pyg.io.columns import SNAP
 
 _START = 1_262_563_200  # a Monday, 2010-01-04
 _KM_PER_DEGREE = 111.2
@@ -71,7 +71,7 @@ def simulate(preset: str | Preset = "city", seed: int = 0) -> pl.DataFrame:
 
 def write_snap(table: pl.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write a table in SNAP's layout, gzipped if the name ends in ``.gz``."""
-    table.select(SNAP_COLUMNS).write_csv(
+    table.select(SNAP.names).write_csv(
         os.fspath(path),
         separator="\t",
         include_header=False,

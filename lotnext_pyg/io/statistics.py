@@ -15,7 +15,9 @@ def describe(table: pl.DataFrame) -> dict[str, Any]:
         "checkins": len(table),
         "users": len(per_user),
         "pois": len(per_poi),
-        **ends.select(pl.all().dt.strftime("%Y-%m-%dT%H:%M:%SZ")).row(0, named=True),
+        **ends.select(pl.all().dt.convert_time_zone("UTC").dt.strftime("%Y-%m-%dT%H:%M:%SZ")).row(
+            0, named=True
+        ),
         "trajectories": int(((per_user - 1) // _TRAJECTORY_STEPS).sum()),
         "density": len(table) / len(per_user) / len(per_poi),
         "pois_under_200": (per_poi < 200).mean(),

@@ -37,6 +37,7 @@ class LoTNextSettings(Settings):
     poi_dropout: float = 0.4  # the chance that a training step's POI is hidden
     output_dropout: float = 0.1  # before the prediction layer
     threshold: float = 0.5  # delta, Eq. 7
+    edge_loss: float = 0.0  # the weight of LongTailDenoiseConv.edge_loss, which the paper does not have
     distance_decay: float = 10.0  # beta, Eq. 3, per kilometre
     pairwise_distance: bool = True  # False is Eq. 3-4 as printed
     adjustment: float = 1.2  # tau, Eq. 9
@@ -80,9 +81,8 @@ class LoTNext(Model):
             nn.init.normal_(embedding.weight, std=0.3)
 
         self.visit_conv = LongTailDenoiseConv(
-            channels, channels, threshold=settings.threshold * settings.denoise
+            channels, channels, threshold=settings.threshold * settings.denoise, bias=False, validate=False
         )
-        self.visit_conv.lin_root = self.visit_conv.lin  # Eq. 8 has one weight matrix
         if not settings.denoise:
             for scorer in (
                 self.visit_conv.score_source,
@@ -123,6 +123,10 @@ class LoTNext(Model):
         frequencies = edges.edge_index[1].bincount(edges.edge_weight, minlength=self.num_pois)
         self.long_tail = LongTailLoss(frequencies, self.settings.adjustment)
 
+    def prune(self, visits: HeteroData) -> HeteroData:
+        """The user-POI graph as the denoiser leaves it."""
+        return self.visit_conv.prune(visits, VISITS, (self.user_embedding.weight, self.poi_embedding.weight))
+
     def embed_pois(self) -> Tensor:
         """``[P, d_p]``: the mean of both graphs' embeddings (Eq. 6-8)."""
         users, pois = self.user_embedding.weight, self.poi_embedding.weight
@@ -149,7 +153,11 @@ class LoTNext(Model):
         losses = [plain] * self.settings.cross_entropy + [adjusted] * self.settings.long_tail_loss
         if self.time_head is not None:
             losses.append(F.mse_loss(self.time_head(hidden)[:, 0], next_hour.to(plain.dtype) / WEEK_HOURS))
-        return self.loss_weights(torch.stack(losses))
+        loss = self.loss_weights(torch.stack(losses))
+        if self.settings.edge_loss:
+            nodes = self.user_embedding.weight, self.poi_embedding.weight
+            loss = loss + self.settings.edge_loss * self.visit_conv.edge_loss(nodes, self.visit_index)
+        return loss
 
     def batches(self, fitted: Checkins) -> list[Windows]:
         # The paper's 200 windows would give a small data set too few updates an epoch.

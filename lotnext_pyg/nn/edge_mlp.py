@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lotnext_pyg.nn.edges import is_eager
+
 NEGATIVE_SLOPE = 0.2
 
 # A CPU chunk should stay in cache; a GPU chunk should be worth its kernel launches.
@@ -16,7 +18,7 @@ _GPU_CHUNK_VALUES = 1 << 25
 
 def edge_mlp(hidden: tuple[Tensor, Tensor], weight: Tensor, source: Tensor, target: Tensor) -> Tensor:
     """``LeakyReLU(hidden[0][source] + hidden[1][target]) . weight``, one number an edge."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or len(source) <= _chunk_edges(weight):
+    if not is_eager() or len(source) <= _chunk_edges(weight):
         return _logits(*hidden, weight, source, target)
     return _Recomputed.apply(*hidden, weight, source, target)
 
@@ -46,7 +48,10 @@ class _Recomputed(torch.autograd.Function):
         ctx: Any, left: Tensor, right: Tensor, weight: Tensor, source: Tensor, target: Tensor
     ) -> Tensor:
         ctx.save_for_backward(left, right, weight, source, target)
-        return torch.cat([_logits(left, right, weight, *edges) for edges in _chunks(weight, source, target)])
+        logits = left.new_empty(len(source))
+        for part, *edges in _chunks(weight, logits, source, target):
+            part.copy_(_logits(left, right, weight, *edges))
+        return logits
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:

@@ -42,6 +42,10 @@ class LongTailLoss(nn.Module):
         """Eq. 14 for the logits ``x @ weight.T + bias``: ``[N, D]``, ``[P, D]``, ``[P]``, ``[N]``."""
         return self.with_cross_entropy(x, weight, bias, target)[1]
 
+    def from_logits(self, logits: Tensor, target: Tensor) -> Tensor:
+        """The adjusted cross-entropy of any ``[N, P]`` logits. Sample weights need the linear form."""
+        return F.cross_entropy(self.adjust(logits), target)
+
     def with_cross_entropy(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor
     ) -> tuple[Tensor, Tensor]:

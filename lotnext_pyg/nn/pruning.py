@@ -1,6 +1,20 @@
-"""The per-node fallback of Eq. 7."""
+"""Eq. 7: which edges are kept."""
 
 from torch import Tensor
+
+from lotnext_pyg.nn.edges import Edges
+
+FALLBACKS = ("both", "source", "destination")
+
+
+def keep_mask(passed: Tensor, logit: Tensor, edges: Edges, fallback: str) -> Tensor:
+    """The edges that passed the threshold, and the best edge of each node on the ``fallback`` side."""
+    keep = passed
+    if fallback != "destination":
+        keep = keep | best_edges(logit, edges.source, edges.target, edges.num_sources, edges.num_targets)
+    if fallback != "source":
+        keep = keep | best_edges(logit, edges.target, edges.source, edges.num_targets, edges.num_sources)
+    return keep
 
 
 def best_edges(logit: Tensor, node: Tensor, neighbor: Tensor, num_nodes: int, num_neighbors: int) -> Tensor:

@@ -1,11 +1,15 @@
+import gzip
+import io
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 from polars.testing import assert_frame_equal
 
 from lotnext_pyg import InputError
 from lotnext_pyg.data import VISITS
-from lotnext_pyg.datasets import Gowalla
+from lotnext_pyg.datasets import Brightkite, CheckinFile, Foursquare, Gowalla
+from lotnext_pyg.errors import InputWarning
 
 
 @pytest.fixture
@@ -36,3 +40,48 @@ def test_failed_download_leaves_nothing_and_says_where_the_file_goes(snap, tmp_p
     assert list((tmp_path / "raw").iterdir()) == []
     Path(str(error.value).rpartition("save it as ")[2]).write_bytes(snap.body)
     assert Gowalla(tmp_path)[0]["user"].num_nodes == 12
+
+
+def test_transforms_and_force_reload(snap, tmp_path):
+    def mark(name):
+        def transform(graph):
+            graph[name] = True
+            return graph
+
+        return transform
+
+    dataset = Gowalla(tmp_path, transform=mark("each_time"), pre_transform=mark("once"))
+    assert {"each_time", "once"} <= set(dataset[0].keys())
+    with pytest.warns(UserWarning, match="pre_transform"):
+        assert {"each_time", "once"} & set(Gowalla(tmp_path)[0].keys()) == {"once"}
+    assert "once" not in Gowalla(tmp_path, force_reload=True)[0]
+
+
+def test_brightkite_drops_rows_with_missing_fields(server, monkeypatch, tmp_path):
+    poi = "00e1" + "0" * 28
+    rows = f"0\t2010-10-17T01:48:53Z\t39.7\t-104.9\t{poi}\n1\t\t\t\t\n1\t2010-10-16T06:02:04Z\t0.0\t0.0\tab\n"
+    server.body = gzip.compress(rows.encode())
+    monkeypatch.setattr(Brightkite, "url", f"{server.url}/checkins.txt.gz")
+    with pytest.warns(InputWarning, match="Dropped 1 bad rows of 3"):
+        assert Brightkite(tmp_path).checkins.select("poi", "lat").rows() == [("ab", None), (poi, 39.7)]
+
+
+def test_foursquare_sets_share_one_download(server, monkeypatch, tmp_path):
+    with ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, offset in (("NYC", -240), ("TKY", 540)):
+            row = f"4\t49bb\t4bf5\tCafé\t40.7\t-74.0\t{offset}\tTue Apr 03 18:00:09 +0000 2012\r\n"
+            archive.writestr(f"dataset_tsmc2014/dataset_TSMC2014_{name}.txt", row.encode("latin-1"))
+    server.body = content.getvalue()
+    monkeypatch.setattr(Foursquare, "url", f"{server.url}/sets.zip")
+    sets = Foursquare(tmp_path), Foursquare(tmp_path, "tky")
+    assert [dataset[0][VISITS].utc_offset.item() for dataset in sets] == [-240, 540]
+    assert (sets[0].checkins["category"].item(), server.requests) == ("Café", 1)
+
+
+def test_own_file_is_processed_again_when_it_changes(tmp_path):
+    file = tmp_path / "visits.csv"
+    for rows in (1, 2):
+        file.write_text("who,poi,time\n" + "a,b,2020-01-01\n" * rows)
+        assert CheckinFile(tmp_path / "cache", file, columns={"user": "who"})[0].num_edges == rows
+    with pytest.raises(InputError, match="not a file"):
+        CheckinFile(tmp_path / "cache", tmp_path / "absent.csv")

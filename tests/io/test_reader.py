@@ -58,7 +58,7 @@ def test_same_table(read, content):
         (CLEAN.replace("40.6", "91"), "line 2: the lat '91'"),
         (CLEAN.replace("-73.5", "west"), "line 1: the lon 'west'"),
         (CLEAN.replace("\tc", "\t"), "line 2: the poi is missing"),
-        (gzip.compress(CLEAN.encode(), mtime=0)[:-20], "Cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-20], "cut short"),
         (b"\xff\xfe\x00\x01", "Cannot read"),
     ],
 )

@@ -49,3 +49,9 @@ def test_loss_weights_move_but_neither_run_off_nor_collapse():
         optimizer.step()
     assert weights.weights.sum().item() == pytest.approx(3)
     assert 0.5 < weights.weights.min() < 0.9
+
+
+def test_from_logits_is_the_loss_without_sample_weights():
+    criterion, weight, target = LongTailLoss(torch.arange(9)), torch.randn(9, 4), torch.arange(9)
+    x = 2 * weight  # every sample points at its class, so every sample weight is 1
+    assert_close(criterion.from_logits(x @ weight.T, target), criterion(x, weight, None, target))

@@ -1,0 +1,60 @@
+"""LongTailDenoiseConv in a `to_hetero` link predictor: which POIs does a user of a simulated city visit?"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.nn import to_hetero
+from torch_geometric.transforms import RandomLinkSplit, ToUndirected
+
+from lotnext_pyg import LongTailDenoiseConv
+from lotnext_pyg.data import VISITS, user_poi_graph
+from lotnext_pyg.io.encoding import split_table
+from lotnext_pyg.io.simulator import simulate
+
+
+class Encoder(torch.nn.Module):
+    """Written for one node type; `to_hetero` copies each layer for each edge type."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv1 = LongTailDenoiseConv((-1, -1), channels)
+        self.conv2 = LongTailDenoiseConv((-1, -1), channels)
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
+        x = x + self.conv1(x, edge_index, edge_weight).relu()
+        return x + self.conv2(x, edge_index, edge_weight)
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    checkins = split_table(simulate("city"), "all")[0].checkins
+    graph = ToUndirected()(user_poi_graph(checkins, checkins.num_pois))
+    train, _, test = RandomLinkSplit(
+        num_val=0, num_test=0.2, edge_types=VISITS, rev_edge_types=("poi", "rev_visits", "user")
+    )(graph)
+
+    x = torch.nn.ParameterDict(
+        {name: 0.1 * torch.randn(graph[name].num_nodes, 16) for name in graph.node_types}
+    )
+    encoder = to_hetero(Encoder(16), graph.metadata())
+
+    def score(links: Tensor) -> Tensor:
+        z = encoder(dict(x), train.edge_index_dict, train.edge_weight_dict)
+        return (z["user"][links[0]] * z["poi"][links[1]]).sum(1)
+
+    score(train[VISITS].edge_label_index)  # sizes the lazy layers
+    optimizer = torch.optim.Adam([*x.parameters(), *encoder.parameters()], lr=0.01)
+    for _ in range(20):
+        optimizer.zero_grad()
+        logits = score(train[VISITS].edge_label_index)
+        F.binary_cross_entropy_with_logits(logits, train[VISITS].edge_label).backward()
+        optimizer.step()
+
+    logits, real = score(test[VISITS].edge_label_index), test[VISITS].edge_label == 1
+    print(f"Test AUC (simulated data): {(logits[real, None] > logits[~real]).float().mean():.3f}")
+    pruned = encoder.conv1["__".join(VISITS)].prune(train, VISITS, (x["user"], x["poi"]))
+    print(f"The first layer keeps {pruned[VISITS].num_edges} of {train[VISITS].num_edges} edges")
+
+
+if __name__ == "__main__":
+    main()

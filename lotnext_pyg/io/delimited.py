@@ -1,0 +1,147 @@
+"""A delimited text file as a table of text cells. This finds the table; polars parses it."""
+
+import csv
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from lotnext_pyg.errors import InputError, InputWarning
+from lotnext_pyg.io.columns import LAYOUTS, candidates
+from lotnext_pyg.io.limits import MAX_LINE_BYTES, read_bytes
+from lotnext_pyg.io.times import LOOKS_LIKE_TIME
+
+# Added to the file's own columns.
+LINE, SURPLUS = "\0line", "\0surplus"
+_SAMPLE_LINES = 60
+_CELL_PATTERNS = {"time": LOOKS_LIKE_TIME, "lat": r"\W?\d+([.,]\d+)?$", "utc_offset": r"\W?\d{1,3}$"}
+
+
+@dataclass(frozen=True)
+class _Table:
+    separator: str
+    names: list[str]
+    title_lines: int
+    has_header: bool
+    encoding: str = "utf-8"
+
+
+def read_delimited(
+    path: Path, chosen: Mapping[str, str], keys: tuple[str, ...], encoding: str | None
+) -> pl.DataFrame:
+    """Every cell as stripped text or null, with each row's ``LINE`` and any ``SURPLUS`` cell. No blank rows."""
+    content = read_bytes(path)
+    head = _decode(content[: 2 * MAX_LINE_BYTES], encoding or "utf-8", path, "replace").removeprefix("\ufeff")
+    if not head.strip():
+        raise InputError(f"{path} is empty")
+    if "\0" in head[:1000]:
+        raise InputError(f"Cannot read {path} as text. Save it as CSV in UTF-8, or give its --encoding")
+    ending = "\n" if "\n" in head else "\r"
+    lines = [line.rstrip("\r") for line in islice(head.split(ending), _SAMPLE_LINES)]
+    table = _find_table(lines, chosen, keys, path)
+    if (encoding or table.encoding) != "utf-8":
+        content = _decode(content, encoding or table.encoding, path, "strict").encode()
+    if not table.has_header and any(
+        line.strip(table.separator + ' "') for line in lines[: table.title_lines]
+    ):
+        warnings.warn(
+            f"{path}: took the {table.title_lines} lines above the data for a title", InputWarning, 1
+        )
+
+    # Tab-separated files seldom quote, and then a lone quotation mark is part of a name.
+    quoted = table.separator != "\t" or re.search(r'(^|\t)"[^\t\n]*"(\t|\r|$)', head, re.MULTILINE)
+    skipped = table.title_lines + table.has_header
+    try:
+        cells = pl.read_csv(
+            content,
+            separator=table.separator,
+            eol_char=ending,
+            quote_char='"' if quoted else None,
+            has_header=False,
+            skip_lines=skipped,
+            schema=dict.fromkeys([*table.names, SURPLUS], pl.String),
+            missing_columns="insert",
+            extra_columns="ignore",
+            truncate_ragged_lines=True,
+        )
+    except pl.exceptions.PolarsError as error:
+        reason = str(error).splitlines()[0]
+        advice = (
+            "Save it as UTF-8, or give its --encoding"
+            if "utf-8" in reason.lower()
+            else "Check its quotation marks"
+        )
+        raise InputError(f"Cannot read {path}: {reason[:200]}. {advice}") from None
+    line = pl.int_range(pl.len(), dtype=pl.UInt32) + skipped + 1
+    if quoted and b'"' in content:
+        breaks = pl.sum_horizontal(pl.all().str.count_matches(ending, literal=True))
+        line = line + breaks.cum_sum() - breaks
+    text = pl.all().str.strip_chars()
+    cells = cells.select(pl.when(text != "").then(text).name.keep(), line.alias(LINE))
+    return cells.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
+
+
+def _decode(content: bytes, encoding: str, path: Path, errors: str) -> str:
+    try:
+        return content.decode(encoding, errors)
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"Cannot read {path} as {encoding}: {error}") from None
+
+
+def _find_table(lines: list[str], chosen: Mapping[str, str], keys: tuple[str, ...], path: Path) -> _Table:
+    def split(separator: str) -> list[list[str]]:
+        rows = (
+            next(csv.reader([line[:100_000].replace("\r", "")], delimiter=separator), []) for line in lines
+        )
+        return [[cell.strip() for cell in row] for row in rows]
+
+    # Commas come last, as they may be decimal ones.
+    splits = {separator: split(separator) for separator in "\t;|,"}
+    by_position = bool(chosen) and all(re.fullmatch(r"[\d+]*", column) for column in chosen.values())
+    for separator, rows in splits.items():
+        for number, row in enumerate(rows):
+            if not by_position and sum(bool(candidates(role, row, chosen)) for role in keys) >= 2:
+                return _Table(separator, _distinct(row), number, has_header=True)
+
+    filled = {
+        separator: [row for row in rows if sum(map(bool, row)) >= 3] for separator, rows in splits.items()
+    }
+    separator = max(filled, key=lambda separator: len(filled[separator]))
+    if not filled[separator]:
+        raise InputError(f"{path} has no table of {', '.join(keys)} with tabs, commas or semicolons between")
+    rows, first = filled[separator], filled[separator][0]
+    start, has_header = (
+        splits[separator].index(first),
+        not any(re.match(LOOKS_LIKE_TIME + r"|\W?\d", cell) for cell in first),
+    )
+    width = max(number + 1 for number, cell in enumerate(first) if cell)
+    if by_position:
+        return _Table(separator, [str(number + 1) for number in range(len(first))], start, has_header)
+    if has_header:
+        return _Table(separator, _distinct(first), start, has_header)
+    for layout in LAYOUTS[keys]:
+        patterns = [
+            (number, _CELL_PATTERNS[name])
+            for number, name in enumerate(layout.names)
+            if name in _CELL_PATTERNS
+        ]
+        fits = [
+            len(row) >= len(layout.names)
+            and all(re.match(pattern, row[number]) for number, pattern in patterns if row[number])
+            for row in rows
+        ]
+        if width <= len(layout.names) and 2 * sum(fits) >= len(fits):
+            return _Table(separator, list(layout.names), start, has_header, layout.encoding)
+    raise InputError(
+        f"{path} has no header, and line {start + 1} is in no known layout: {lines[start][:200]!r}. "
+        f"Add a header, or number the columns, as in --columns {','.join(f'{key}={n}' for n, key in enumerate(keys, 1))}"
+    )
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Pad repeated names with spaces: polars can then hold them, and they still count as rivals."""
+    return [name + " " * names[:number].count(name) for number, name in enumerate(names)]
