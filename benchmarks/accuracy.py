@@ -12,6 +12,8 @@ from lotnext_pyg import NextPOI
 TARGETS = {
     ("lotnext", "gowalla-nyc"): {"Acc@1": 0.059, "MRR": 0.090},
     ("lotnext", "foursquare-nyc"): {"Acc@1": 0.218, "MRR": 0.355},
+    ("tailrank", "gowalla-nyc"): {"Acc@1": 0.140, "MRR": 0.212, "rare Acc@1": 0.052},
+    ("tailrank", "foursquare-nyc"): {"Acc@1": 0.306, "MRR": 0.462, "rare Acc@1": 0.097},
 }
 
 
@@ -32,7 +34,7 @@ def figures(metrics: dict) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--models", default="popular,personal,markov,lotnext")
+    parser.add_argument("--models", default="popular,personal,markov,lotnext,tailrank")
     parser.add_argument("--protocol", default="paper")
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()

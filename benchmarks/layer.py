@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import torch
-from measure import Targets, cost, machine
+from measure import Targets, cost
 from torch_geometric.nn import GATv2Conv
 
 from lotnext_pyg import LongTailDenoiseConv
@@ -19,27 +19,19 @@ def prepare(layer: type, edges: int, width: int) -> Callable[[], object]:
     return lambda: torch.autograd.grad(conv(x, edge_index).square().sum(), [x, *conv.parameters()])
 
 
-def main() -> None:
-    print(machine())
+def run(targets: Targets) -> None:
     ours, peer = {}, {}
-    for case in [(10**4, 16), (10**4, 128), (10**6, 16), (10**6, 128), (3 * 10**6, 128), (10**7, 128)]:
-        ours[case] = cost(prepare, LongTailDenoiseConv, *case, warm_up=(LongTailDenoiseConv, 100, 4))
-        if case[0] <= 10**6:
-            peer[case] = cost(prepare, GATv2Conv, *case, warm_up=(GATv2Conv, 100, 4))
-        print(
-            f"{case[0]:>10,} edges, width {case[1]:3}: {ours[case]} | GATv2Conv {peer.get(case, '-')}",
-            flush=True,
-        )
+    for case in [(10**4, 16), (10**4, 128), (10**6, 16), (10**6, 128), (10**7, 128)]:
+        for layer, costs in [(LongTailDenoiseConv, ours), (GATv2Conv, peer)][: 1 + (case[0] <= 10**6)]:
+            name = f"{layer.__name__}, {case[0]:,} edges, width {case[1]}"
+            costs[case] = targets.cost(
+                name, cost(prepare, layer, *case, warm_up=(layer, min(case[0], 10**5), 16))
+            )
 
-    narrow, wide, largest, targets = (10**6, 16), (10**6, 128), (10**7, 128), Targets()
+    narrow, wide, largest = (10**6, 16), (10**6, 128), (10**7, 128)
     targets.at_least("times as fast at width 128", peer[wide].seconds / ours[wide].seconds, 3)
     targets.under("share of the memory at width 128", ours[wide].megabytes / peer[wide].megabytes, 1 / 3)
     targets.at_least("times as fast at width 16", peer[narrow].seconds / ours[narrow].seconds, 1)
     inputs = (10**6 * 128 * 4 + 10**7 * 16) / 1e6
     targets.under("MB at 10 million edges, inputs included", ours[largest].megabytes + inputs, 4000)
     targets.under("time an edge, 10 million against 1", ours[largest].seconds / 10 / ours[wide].seconds, 1.5)
-    targets.finish()
-
-
-if __name__ == "__main__":
-    main()

@@ -1,18 +1,25 @@
 """Both losses, forward and backward, at the shape of the paper's Gowalla step, on random inputs."""
 
-import argparse
 from collections.abc import Callable
 from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
-from measure import Targets, cost, machine
+from measure import Targets, cost, median_seconds
 
 from lotnext_pyg import LongTailLoss
 from lotnext_pyg.nn.long_tail_loss import sample_weights
 from lotnext_pyg.ops import use_backend
 
-CHUNK_SIZES = (8, 16, 32, 64, 128, 256)
+GOWALLA = 4000, 106_994, 20
+CHUNK_SIZES = (16, 32, 64, 128)
+SHAPES = {
+    (4000, 5000, 20): 3,
+    (4000, 50_000, 20): 3,
+    (400, 1_000_000, 20): 3,
+    (2000, 106_994, 64): 2,
+    (2000, 106_994, 128): 2,
+}
 
 
 def prepare(method: str, rows: int, classes: int, width: int) -> Callable[[], object]:
@@ -47,24 +54,18 @@ def prepare(method: str, rows: int, classes: int, width: int) -> Callable[[], ob
     return call
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shape", type=int, nargs=3, default=(4000, 106_994, 20), metavar=("N", "P", "D"))
-    shape = parser.parse_args().shape
-    print(f"{machine()}; N, P, D = {shape}")
+def run(targets: Targets) -> None:
     costs = {}
     for method in ("fused", "portable", "dense", *map(str, CHUNK_SIZES)):
-        costs[method] = cost(prepare, method, *shape, warm_up=(method, 8, 100, 4))
-        name = f"F.linear_cross_entropy, {method} rows" if method.isdigit() else method
-        print(f"{name:36} {costs[method]}", flush=True)
-
+        name = f"F.linear_cross_entropy, {method} rows a chunk" if method.isdigit() else method
+        costs[method] = targets.cost(name, cost(prepare, method, *GOWALLA, warm_up=(method, 8, 100, 4)))
     fused, best_peer = costs["fused"], min(costs[str(size)].seconds for size in CHUNK_SIZES)
-    targets = Targets()
-    targets.at_least("times as fast as F.linear_cross_entropy at its best", best_peer / fused.seconds, 6)
+    targets.at_least("times as fast as F.linear_cross_entropy at its best", best_peer / fused.seconds, 8)
     targets.at_least("times as fast as dense torch", costs["dense"].seconds / fused.seconds, 20)
     targets.under("extra MB", fused.megabytes, 300)
-    targets.finish()
 
-
-if __name__ == "__main__":
-    main()
+    for shape, wanted in SHAPES.items():
+        portable, numba = (median_seconds(prepare(method, *shape), 1) for method in ("portable", "fused"))
+        targets.at_least(
+            f"times as fast as the portable back end at N, P, D = {shape}", portable / numba, wanted
+        )

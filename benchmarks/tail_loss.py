@@ -51,10 +51,8 @@ def main() -> None:
             model = models[long_tail]
             model.settings = replace(model.settings, tail_boost=boost)
             test = evaluate(model, split.test.to(device))
-            print(
-                f"{file}, {long_tail=}, {boost=}: Acc@1 {test['acc@1']:.4f}, rare {test['rare']['acc@1']:.4f}",
-                flush=True,
-            )
+            overall, rare = test["acc@1"], test["rare"]["acc@1"]
+            print(f"{file}, {long_tail=}, {boost=}: Acc@1 {overall:.4f}, rare {rare:.4f}", flush=True)
 
 
 if __name__ == "__main__":

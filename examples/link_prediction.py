@@ -21,8 +21,7 @@ class Encoder(torch.nn.Module):
         self.conv2 = LongTailDenoiseConv((-1, -1), channels)
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
-        x = x + self.conv1(x, edge_index, edge_weight).relu()
-        return x + self.conv2(x, edge_index, edge_weight)
+        return self.conv2(self.conv1(x, edge_index, edge_weight).relu(), edge_index, edge_weight)
 
 
 def main() -> None:
@@ -44,7 +43,7 @@ def main() -> None:
 
     score(train[VISITS].edge_label_index)  # sizes the lazy layers
     optimizer = torch.optim.Adam([*x.parameters(), *encoder.parameters()], lr=0.01)
-    for _ in range(20):
+    for _ in range(40):
         optimizer.zero_grad()
         logits = score(train[VISITS].edge_label_index)
         F.binary_cross_entropy_with_logits(logits, train[VISITS].edge_label).backward()

@@ -9,13 +9,10 @@ import sys
 
 import torch
 
-from lotnext_pyg import LoTNext, read_checkins
+from lotnext_pyg import LoTNext
 from lotnext_pyg.data import Stage, transition_graph, user_poi_graph
-from lotnext_pyg.datasets import Gowalla
 from lotnext_pyg.errors import reported
 from lotnext_pyg.evaluation import evaluate
-from lotnext_pyg.io.encoding import split_table
-from lotnext_pyg.io.statistics import describe
 from lotnext_pyg.models import LoTNextSettings
 from lotnext_pyg.models.baselines.counting import Markov
 from lotnext_pyg.report import PAPER_TABLE_1, metrics_table, statistics_table
@@ -64,6 +61,12 @@ def train(stage: Stage, epochs: int | None, seed: int) -> tuple[LoTNext, int]:
 
 
 def main() -> None:
+    # Only reading needs polars. The loop above runs on tensors alone.
+    from lotnext_pyg import read_checkins
+    from lotnext_pyg.datasets import Gowalla
+    from lotnext_pyg.io.encoding import decode, split_table
+    from lotnext_pyg.io.statistics import describe
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", help="a check-in file")
     parser.add_argument("--root", default="data/Gowalla", help="where the download goes")
@@ -76,12 +79,10 @@ def main() -> None:
     device = choose_device(args.device)
 
     if args.data is None:
-        split, kept, _ = split_table(
-            Gowalla(args.root).checkins, "paper", min_poi_visits=10, min_user_visits=10
-        )
+        split, ids = split_table(Gowalla(args.root).checkins, "paper", min_poi_visits=10, min_user_visits=10)
     else:
-        split, kept, _ = split_table(read_checkins(args.data), "paper")
-    counts = describe(kept) | {"scored_steps": len(split.test.steps)}
+        split, ids = split_table(read_checkins(args.data), "paper")
+    counts = describe(decode(split.checkins, ids, "UTC")) | {"scored_steps": len(split.test.steps)}
     print(statistics_table({"This data": counts, **PAPER_TABLE_1}), flush=True)
 
     # Validation chooses the number of epochs, a new model is fitted on both parts, and test is read once.

@@ -1,5 +1,7 @@
 """Distances on the globe."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -20,3 +22,8 @@ def distance_km(a: Tensor, b: Tensor) -> Tensor:
     """
     chord = torch.linalg.vector_norm(unit_vectors(a) - unit_vectors(b), dim=-1)
     return 2 * EARTH_RADIUS_KM * (chord / 2).clamp(max=1).asin()
+
+
+def within_km(centers: Tensor, points: Tensor, km: float) -> Tensor:
+    """``[N, P]``: which of the unit vectors ``points`` lie within ``km`` of each of ``centers``."""
+    return centers @ points.T >= math.cos(min(math.pi, km / EARTH_RADIUS_KM)) - 1e-15

@@ -6,23 +6,6 @@ import sys
 import polars as pl
 import pytest
 
-from lotnext_pyg.cli import main
-
-
-@pytest.fixture
-def lotnext(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["lotnext", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        output = capsys.readouterr()
-        assert ended.value.code == status, output.err
-        return output.err if status else output.out
-
-    return run
-
 
 def test_train_then_predict(lotnext, village_file, tmp_path):
     out = lotnext("train", village_file, "--out", "run", "--epochs", 2, "--set", "denoise=false")
@@ -36,6 +19,7 @@ def test_train_then_predict(lotnext, village_file, tmp_path):
     predictions = pl.read_csv(io.StringIO(lotnext("predict", "run", "-k", 3)))
     assert predictions.columns == ["user", "rank", "poi", "probability", "lat", "lon", "known_user"]
     assert predictions["rank"].to_list() == [1, 2, 3] * 12
+    assert "use --protocol all" in out
     assert "already exists" in lotnext("train", village_file, "--out", "run", status=2)
 
 
@@ -80,3 +64,57 @@ def test_a_mistake_gets_one_message(lotnext, tmp_path, content, options, cause):
 def test_imports_stay_light(statement, absent):
     script = f"{statement}; import sys; print(*sys.modules)"
     assert absent.isdisjoint(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+@pytest.fixture
+def trained(lotnext, village, tmp_path):
+    """A TailRank run on a spreadsheet's export, less its last 100 rows, which are in later.csv."""
+    sheet = village.select(
+        Member="user", Shop="poi", When=pl.col("time").dt.strftime("%d.%m.%Y %H:%M:%S"), lat="lat", lon="lon"
+    )
+    sheet.head(-100).write_csv(tmp_path / "first.csv", separator=";", decimal_comma=True)
+    sheet.tail(100).write_csv(tmp_path / "later.csv", separator=";", decimal_comma=True)
+    (tmp_path / "run.toml").write_text(
+        'model = "tailrank"\nprotocol = "all"\nepochs = 5\ntimezone = "Europe/Paris"\nchannels = 8\n'
+        '[columns]\nuser = "Member"\npoi = "Shop"\ntime = "When"\n[settings]\nbatch_size = 500\n'
+    )
+    lotnext(
+        "train", "first.csv", "--out", "run", "--config", "run.toml", "--epochs", 1, "--set", "channels=6"
+    )
+    return ["later.csv", "--columns", "user=Member,poi=Shop,time=When", "--time-format", "%d.%m.%Y %H:%M:%S"]
+
+
+def test_flags_win_over_the_toml_file(trained, tmp_path):
+    config, metrics = (
+        json.loads((tmp_path / "run" / name).read_text()) for name in ("model/config.json", "metrics.json")
+    )
+    assert (config["model"], metrics["protocol"], metrics["epochs"]) == ("tailrank", "all", 1)
+    assert (config["settings"]["channels"], config["settings"]["batch_size"]) == (6, 500)
+
+
+def test_evaluate_update_forget(lotnext, trained, tmp_path):
+    figures = json.loads(lotnext("evaluate", "run", *trained, "--json", "--ranks", "ranks.csv"))
+    ranks = pl.read_csv(tmp_path / "ranks.csv")
+    assert (ranks.columns, figures["n"]) == (["user", "time", "poi", "rank"], 100)
+    assert (1 / ranks["rank"]).mean() == pytest.approx(figures["mrr"])
+    assert "markov" in lotnext("evaluate", "run", *trained)
+    assert "Added 100 " in lotnext("update", "run", *trained)
+    assert "were fitted" in lotnext("evaluate", "run", *trained, status=2)
+    lotnext("forget", "run", "3,4")
+    assert len(lotnext("predict", "run", "-k", 1).splitlines()) == 1 + 10
+    lotnext("forget", "run", "--history")
+    assert "holds no check-ins" in lotnext("predict", "run", status=2)
+
+
+def test_output_formats(lotnext, trained, tmp_path):
+    (tmp_path / "short.txt").write_text("1\r\n2\r\n3\r\n")
+    asked = ["predict", "run", "--users", "3,5", "--candidates", "@short.txt", "--exclude", "2", "--explain"]
+    for name in ("a.parquet", "a.geojson"):
+        lotnext(*asked, "--out", name)
+    table = pl.read_parquet(tmp_path / "a.parquet")
+    assert set(table.select("user", "poi").rows()) == {("3", "1"), ("3", "3"), ("5", "1"), ("5", "3")}
+    assert json.loads(lotnext(*asked, "--format", "json")) == table.to_dicts()
+    assert pl.read_csv(lotnext(*asked).encode(), schema=table.schema).equals(table)
+    point = json.loads((tmp_path / "a.geojson").read_text())["features"][0]
+    assert point["geometry"]["coordinates"] == [table["lon"][0], table["lat"][0]]
+    assert "already exists" in lotnext(*asked, "--out", "a.parquet", status=2)

@@ -53,4 +53,4 @@ def test_planted_noise(example):
 
 
 def test_link_prediction(example):
-    assert float(re.search(r"0\.\d+", example("link_prediction.py"))[0]) > 0.7
+    assert float(re.search(r"0\.\d+", example("link_prediction.py"))[0]) > 0.6

@@ -3,7 +3,7 @@
 from lotnext_pyg.data.checkins import Checkins
 from lotnext_pyg.data.graphs import VISITS, transition_graph, user_poi_graph
 from lotnext_pyg.data.protocols import PROTOCOLS, Split, Stage, split_checkins
-from lotnext_pyg.data.windows import Windows, context_windows, training_windows
+from lotnext_pyg.data.windows import Steps, Windows, context_windows, training_windows
 
 __all__ = [
     "PROTOCOLS",
@@ -11,6 +11,7 @@ __all__ = [
     "Checkins",
     "Split",
     "Stage",
+    "Steps",
     "Windows",
     "context_windows",
     "split_checkins",

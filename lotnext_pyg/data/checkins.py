@@ -1,5 +1,6 @@
 """The tensors that every model reads."""
 
+from copy import copy
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Self
@@ -23,6 +24,7 @@ class Checkins:
     time: Tensor  # [M] float64, Unix seconds
     utc_offset: Tensor  # [M] int32, minutes; 0 where unknown
     position: Tensor  # [M, 2] float64, degrees of latitude and longitude; NaN where unknown
+    category: Tensor  # [M] int32, from 1; 0 where unknown
 
     def __len__(self) -> int:
         return len(self.user)
@@ -36,7 +38,37 @@ class Checkins:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def to(self, device: torch.device | str) -> Self:
+        if self.user.device == torch.device(device):
+            return self
         return type(self)(**{name: column.to(device) for name, column in self.columns().items()})
+
+    def with_catalogue(self, num_pois: int) -> Self:
+        """The same rows, as part of a history with this many POIs."""
+        wider = copy(self)
+        vars(wider)["num_pois"] = num_pois
+        return wider
+
+    def repeats(self) -> Tensor:
+        """``[M]``: whether an earlier row has the same user, time and POI."""
+        tied = (self.user.diff() == 0) & (self.time.diff() == 0)
+        after = torch.cat([tied.new_zeros(1), tied])[: len(self)]
+        rows = (after | after.roll(-1)).nonzero()[:, 0]
+        keys, order = ((~after[rows]).cumsum(0) * self.num_pois + self.poi[rows]).sort(stable=True)
+        return torch.zeros_like(after).index_fill_(0, rows[order[1:][keys.diff() == 0]], True)
+
+    def time_order(self) -> Tensor:
+        # torch sorts integers several times faster than floats.
+        return (self.time * 1e6).long().sort(stable=True).indices
+
+    def merged(self, new: Self) -> tuple[Self, Tensor]:
+        """These rows and the new ones that repeat none; and for each, its row here, or -1 if it is new."""
+        columns = {name: torch.cat([old, getattr(new, name)]) for name, old in self.columns().items()}
+        both = type(self)(**columns)
+        order = both.time_order()
+        order = order[both.user[order].sort(stable=True).indices]
+        both = both[order]
+        kept = (order < len(self)) | ~both.repeats()
+        return both if kept.all() else both[kept], order.where(order < len(self), -1)[kept]
 
     @cached_property
     def num_users(self) -> int:
@@ -80,3 +112,11 @@ class Checkins:
     def visits(self, num_pois: int) -> Tensor:
         """``[num_pois]`` check-ins at each POI."""
         return self.poi.bincount(minlength=num_pois)
+
+    def poi_positions(self, num_pois: int) -> Tensor:
+        """``[num_pois, 2]``: where each POI was first seen; NaN if nowhere."""
+        time = self.time.where(self.position[:, 0].isfinite(), torch.inf)
+        earliest = time.new_full((num_pois,), torch.inf).scatter_reduce_(0, self.poi, time, "amin")
+        rows = self.rows.where(time == earliest[self.poi], len(self))
+        first = rows.new_full((num_pois,), len(self)).scatter_reduce_(0, self.poi, rows, "amin")
+        return self.position[first.clamp(max=len(self) - 1)].where(first[:, None] < len(self), torch.nan)

@@ -1,5 +1,6 @@
 """Which check-ins are kept, fitted and scored."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -51,6 +52,14 @@ class Split:
         """Fit on both, and score the test part."""
         return self._stage(TEST)
 
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all that training and testing read."""
+        digest = hashlib.sha256()
+        for column in (*self.checkins.columns().values(), self.part):
+            digest.update(column.contiguous().numpy().data)
+        return digest.hexdigest()
+
     def _stage(self, scored: int) -> Stage:
         fitted, steps = self.checkins[self.part < scored], self.checkins.steps
         catalogue = self.checkins if self.protocol == "paper" else fitted
@@ -63,7 +72,7 @@ def split_checkins(
     """Keep POIs, then users, with enough check-ins, and apply a protocol of ``docs/protocols.md``."""
     if protocol not in PROTOCOLS:
         raise InputError(f"Unknown protocol {protocol!r}: choose from {', '.join(PROTOCOLS)}")
-    rows = checkins.rows if protocol == "paper" else _without_repeats(checkins)
+    rows = checkins.rows if protocol == "paper" else checkins.rows[~checkins.repeats()]
     rows = _at_least(min_poi_visits, checkins.poi, rows, "POI", "the POI filter")
     rows = _at_least(min_user_visits, checkins.user, rows, "user", "the user filter")
     if protocol == "paper":
@@ -72,7 +81,7 @@ def split_checkins(
     kept = checkins[rows]
     part = PROTOCOLS[protocol](kept)
 
-    order = _time_order(kept)
+    order = kept.time_order()
     order = order[part[order].sort(stable=True).indices]
     numbered = replace(kept, user=_renumber(kept.user, order), poi=_renumber(kept.poi, order))
     by_user = numbered.user.sort(stable=True).indices
@@ -106,21 +115,6 @@ def _at_least(minimum: int, owner: Tensor, rows: Tensor, noun: str, needed_by: s
             f"and the most that any has is {most}"
         )
     return rows[counts[owner[rows]] >= minimum]
-
-
-def _without_repeats(checkins: Checkins) -> Tensor:
-    """The rows, less those that repeat an earlier one's user, time and POI."""
-    opens = torch.ones(len(checkins), dtype=torch.bool)
-    opens[1:] = (checkins.user.diff() != 0) | (checkins.time.diff() != 0)
-    keys, order = (opens.cumsum(0) * checkins.num_pois + checkins.poi).sort(stable=True)
-    keep = torch.ones_like(opens)
-    keep[order[1:]] = keys.diff() != 0
-    return keep.nonzero()[:, 0]
-
-
-def _time_order(checkins: Checkins) -> Tensor:
-    # torch sorts integers several times faster than floats.
-    return (checkins.time * 1e6).long().sort(stable=True).indices
 
 
 def _renumber(labels: Tensor, order: Tensor) -> Tensor:

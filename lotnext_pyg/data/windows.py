@@ -1,11 +1,24 @@
-"""Windows of consecutive check-ins, as index arithmetic on the device that holds them."""
+"""Batches: single steps, or windows of consecutive check-ins. Both are index arithmetic on the device."""
 
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lotnext_pyg.data.checkins import Checkins
+
+_GPU_WINDOW_MULTIPLE = 32
+
+
+@dataclass(frozen=True)
+class Steps:
+    checkins: Checkins
+    steps: Tensor  # [N] rows
+
+    def shard(self, index: int, count: int) -> "Steps":
+        """One of ``count`` processes' share."""
+        return Steps(self.checkins, self.steps.tensor_split(count)[index])
 
 
 @dataclass(frozen=True)
@@ -14,15 +27,32 @@ class Windows:
 
     checkins: Checkins
     rows: Tensor  # [B, L]
-    scored: Tensor  # [N] flat indices into `rows`: the steps to predict
+    scored: Tensor  # [N] rising flat indices into `rows`: the steps to predict
 
     @property
     def steps(self) -> Tensor:
         return self.rows.flatten()[self.scored]
 
+    def pick(self, states: Tensor) -> Tensor:
+        """``[B, L, F]`` as ``[N, F]``: the states of the scored steps."""
+        return states.flatten(0, 1).index_select(0, self.scored)
+
+    def shard(self, index: int, count: int) -> "Windows":
+        """One of ``count`` processes' share."""
+        return self.scoring(self.scored.tensor_split(count)[index])
+
+    def scoring(self, scored: Tensor) -> "Windows":
+        """Only the windows that hold these flat indices."""
+        length = self.rows.size(1)
+        first, last = (scored[[0, -1]] // length).tolist() if len(scored) else (0, -1)
+        rows = self.rows[first : last + 1]
+        if rows.is_cuda:  # spare windows make shapes repeat, so that CUDA graphs can be replayed
+            rows = F.pad(rows, (0, 0, 0, -len(rows) % _GPU_WINDOW_MULTIPLE))
+        return Windows(self.checkins, rows, scored - first * length)
+
 
 def training_windows(checkins: Checkins, length: int, batch_size: int) -> list[Windows]:
-    """One epoch: every step once, in shuffled batches of about ``batch_size * length`` steps.
+    """One epoch: every step once, in shuffled batches of at most ``batch_size * length`` steps.
 
     Each user's cuts shift at random, so that a step meets a new context and position in every epoch.
     """
@@ -30,10 +60,13 @@ def training_windows(checkins: Checkins, length: int, batch_size: int) -> list[W
     nth = steps - checkins.first_row[steps]
     shift = torch.randint(length, (checkins.num_users,)).to(device)[checkins.user[steps]]
     opens = ((nth == 0) | ((nth + shift) % length == 0)).nonzero()[:, 0]
-    sizes = opens.diff(append=opens.new_tensor([len(steps)]))
     order = torch.randperm(len(opens)).to(device)
-    batches = order.tensor_split(min(len(order), -(-len(steps) // (batch_size * length))))
-    return [_windows(checkins, steps[opens[batch]], sizes[batch], length) for batch in batches]
+    sizes = opens.diff(append=opens.new_tensor([len(steps)]))[order, None]
+    offsets = torch.arange(length, device=device)
+    rows = steps[opens[order], None] + torch.minimum(offsets, sizes - 1)
+    epoch = Windows(checkins, rows, (offsets < sizes).flatten().nonzero()[:, 0])
+    batches = -(-len(steps) // (batch_size * length))
+    return [epoch.scoring(scored) for scored in epoch.scored.tensor_split(batches)]
 
 
 def context_windows(checkins: Checkins, steps: Tensor, length: int) -> Windows:
@@ -41,9 +74,3 @@ def context_windows(checkins: Checkins, steps: Tensor, length: int) -> Windows:
     first = torch.maximum(steps - length + 1, checkins.first_row[steps])
     rows = torch.minimum(first[:, None] + torch.arange(length, device=steps.device), steps[:, None])
     return Windows(checkins, rows, torch.arange(len(steps), device=steps.device) * length + steps - first)
-
-
-def _windows(checkins: Checkins, first: Tensor, sizes: Tensor, length: int) -> Windows:
-    offsets = torch.arange(length, device=first.device)
-    rows = first[:, None] + torch.minimum(offsets, sizes[:, None] - 1)
-    return Windows(checkins, rows, (offsets < sizes[:, None]).flatten().nonzero()[:, 0])

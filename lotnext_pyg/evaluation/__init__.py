@@ -1,6 +1,6 @@
 """Models to ranks, and ranks to metrics."""
 
-from lotnext_pyg.evaluation.metrics import TAIL_THRESHOLD, evaluate, rank_metrics, stage_metrics
+from lotnext_pyg.evaluation.metrics import TAIL_THRESHOLD, evaluate, grouped_metrics, rank_metrics
 from lotnext_pyg.evaluation.ranks import rank_steps, step_batches
 
-__all__ = ["TAIL_THRESHOLD", "evaluate", "rank_metrics", "rank_steps", "stage_metrics", "step_batches"]
+__all__ = ["TAIL_THRESHOLD", "evaluate", "grouped_metrics", "rank_metrics", "rank_steps", "step_batches"]

@@ -24,9 +24,8 @@ def rank_metrics(ranks: Tensor) -> dict[str, Any]:
     return {"n": len(ranks)} | {name: _mean(values) for name, values in per_step.items()}
 
 
-def stage_metrics(ranks: Tensor, stage: Stage, tail_threshold: int = TAIL_THRESHOLD) -> dict[str, Any]:
-    """The metrics of a stage's ranks, with ``head``, ``tail`` and ``rare`` targets apart."""
-    visits = stage.fitted.visits(stage.history.num_pois)[stage.history.poi[stage.steps + 1]]
+def grouped_metrics(ranks: Tensor, visits: Tensor, tail_threshold: int = TAIL_THRESHOLD) -> dict[str, Any]:
+    """The metrics with ``head``, ``tail`` and ``rare`` apart, by each target's fitted ``visits``."""
     return rank_metrics(ranks) | {
         "head": rank_metrics(ranks[visits >= tail_threshold]),
         "tail": rank_metrics(ranks[visits < tail_threshold]),
@@ -37,7 +36,8 @@ def stage_metrics(ranks: Tensor, stage: Stage, tail_threshold: int = TAIL_THRESH
 
 
 def evaluate(model: Model, stage: Stage, tail_threshold: int = TAIL_THRESHOLD) -> dict[str, Any]:
-    return stage_metrics(rank_steps(model, stage.history, stage.steps), stage, tail_threshold)
+    visits = stage.fitted.visits(stage.history.num_pois)[stage.history.poi[stage.steps + 1]]
+    return grouped_metrics(rank_steps(model, stage.history, stage.steps), visits, tail_threshold)
 
 
 def _mean(values: Tensor) -> float | None:

@@ -9,7 +9,7 @@ from lotnext_pyg.data import Checkins
 from lotnext_pyg.models import DenseScores, Model, Scores
 
 _FIRST_BATCH = 64
-_BATCH = 2048
+_BATCH = 512
 _DENSE_BATCH_SCORES = 1 << 24
 
 
@@ -33,6 +33,8 @@ def rank_steps(model: Model, history: Checkins, steps: Tensor) -> Tensor:
     ranks = [steps.new_empty(0, dtype=torch.float64)]
     for batch, scores in step_batches(model, history, steps):
         target = history.poi[batch + 1]
+        if model.catalogue_size(history) > model.num_pois:  # all models rank the same POIs
+            scores = scores.among(torch.arange(model.num_pois, device=steps.device))
         ranks.append(
             scores.rank(target.clamp(max=model.num_pois - 1)).where(target < model.num_pois, torch.inf)
         )

@@ -7,6 +7,10 @@ from dataclasses import dataclass
 from lotnext_pyg.errors import InputError
 
 
+def _groups(*groups: str) -> list[list[str]]:
+    return [group.split() for group in groups]
+
+
 def _variants(stems: str, endings: str) -> list[list[str]]:
     return [[stem + ending for stem in stems.split() for ending in endings.split()], stems.split()]
 
@@ -15,45 +19,17 @@ def _variants(stems: str, endings: str) -> list[list[str]]:
 _NAMES = {
     "user": _variants("user u person visitor customer", "id idx"),
     "poi": _variants("poi venue place location loc spot item business", "id idx"),
-    "time": [
-        [
-            "time",
-            "timestamp",
-            "datetime",
-            "date",
-            "ts",
-            "utctime",
-            "timeutc",
-            "utctimestamp",
-            "timestamputc",
-            "localtime",
-            "checkintime",
-            "checkindate",
-            "createdat",
-            "visitedat",
-            "visittime",
-            "unix",
-            "unixs",
-            "unixms",
-            "unixtime",
-            "epoch",
-        ]
-    ],
-    "lat": [["lat", "latitude"], ["venuelatitude", "poilatitude", "poilat"]],
-    "lon": [["lon", "lng", "long", "longitude"], ["venuelongitude", "poilongitude", "poilon"]],
-    "utc_offset": [["utcoffset", "timezoneoffset", "tzoffset"], ["timezone"]],
-    "category": [
-        [
-            "category",
-            "cat",
-            "categoryname",
-            "venuecategory",
-            "venuecategoryname",
-            "poicategory",
-            "poicatname",
-        ],
-        ["categoryid", "venuecategoryid", "poicategoryid", "poicatid"],
-    ],
+    "time": _groups(
+        "time timestamp datetime date ts utctime timeutc utctimestamp timestamputc localtime checkintime "
+        "checkindate createdat visitedat visittime unix unixs unixms unixtime epoch"
+    ),
+    "lat": _groups("lat latitude", "venuelatitude poilatitude poilat"),
+    "lon": _groups("lon lng long longitude", "venuelongitude poilongitude poilon"),
+    "utc_offset": _groups("utcoffset timezoneoffset tzoffset", "timezone"),
+    "category": _groups(
+        "category cat categoryname venuecategory venuecategoryname poicategory poicatname",
+        "categoryid venuecategoryid poicategoryid poicatid",
+    ),
 }
 ROLES = tuple(_NAMES)
 CHECKIN_KEYS, PLACE_KEYS = ("user", "poi", "time"), ("poi", "lat", "lon")
@@ -68,12 +44,11 @@ class Layout:
 
 
 SNAP = Layout(("user", "time", "lat", "lon", "poi"))
-LAYOUTS = {
+TSMC = Layout(("user", "poi", "category id", "category", "lat", "lon", "utc_offset", "time"), "latin-1")
+LAYOUTS: dict[tuple[str, ...], tuple[Layout, ...]] = {
     CHECKIN_KEYS: (
         SNAP,
-        Layout(
-            ("user", "poi", "category id", "category", "lat", "lon", "utc_offset", "time"), "latin-1"
-        ),  # TSMC
+        TSMC,
         Layout(("user", "poi", "time", "utc_offset")),  # TIST2015 and WWW2019
     ),
     PLACE_KEYS: (Layout(("poi", "lat", "lon", "category", "country")),),

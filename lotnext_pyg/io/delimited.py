@@ -18,7 +18,11 @@ from lotnext_pyg.io.times import LOOKS_LIKE_TIME
 # Added to the file's own columns.
 LINE, SURPLUS = "\0line", "\0surplus"
 _SAMPLE_LINES = 60
-_CELL_PATTERNS = {"time": LOOKS_LIKE_TIME, "lat": r"\W?\d+([.,]\d+)?$", "utc_offset": r"\W?\d{1,3}$"}
+_CELL_PATTERNS = {
+    "time": LOOKS_LIKE_TIME,
+    "lat": r"\W?\d+([.,]\d+)?([eE].?\d+)?$",
+    "utc_offset": r"\W?\d{1,3}$",
+}
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class _Table:
 def read_delimited(
     path: Path, chosen: Mapping[str, str], keys: tuple[str, ...], encoding: str | None
 ) -> pl.DataFrame:
-    """Every cell as stripped text or null, with each row's ``LINE`` and any ``SURPLUS`` cell. No blank rows."""
+    """The rows that are not blank, as stripped text or null, with their ``LINE`` and any ``SURPLUS`` cell."""
     content = read_bytes(path)
     head = _decode(content[: 2 * MAX_LINE_BYTES], encoding or "utf-8", path, "replace").removeprefix("\ufeff")
     if not head.strip():
@@ -52,8 +56,7 @@ def read_delimited(
             f"{path}: took the {table.title_lines} lines above the data for a title", InputWarning, 1
         )
 
-    # Tab-separated files seldom quote, and then a lone quotation mark is part of a name.
-    quoted = table.separator != "\t" or re.search(r'(^|\t)"[^\t\n]*"(\t|\r|$)', head, re.MULTILINE)
+    quoted = _is_quoted(content, table.separator)
     skipped = table.title_lines + table.has_header
     try:
         cells = pl.read_csv(
@@ -77,12 +80,20 @@ def read_delimited(
         )
         raise InputError(f"Cannot read {path}: {reason[:200]}. {advice}") from None
     line = pl.int_range(pl.len(), dtype=pl.UInt32) + skipped + 1
-    if quoted and b'"' in content:
+    if quoted:
         breaks = pl.sum_horizontal(pl.all().str.count_matches(ending, literal=True))
         line = line + breaks.cum_sum() - breaks
     text = pl.all().str.strip_chars()
     cells = cells.select(pl.when(text != "").then(text).name.keep(), line.alias(LINE))
     return cells.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
+
+
+def _is_quoted(content: bytes, separator: str) -> bool:
+    """Whether a cell opens with a quotation mark. If none does, any such mark is part of a name."""
+    opening = rb'"(?<![^%b\r\n\xbf]")' % re.escape(separator).encode()
+    # Tab-separated files seldom quote, so there the cell must close with one too.
+    closing = rb'[^\t]*"[\t\r\n]' if separator == "\t" else b""
+    return b'"' in content and re.search(opening + closing, content + b"\n" * bool(closing)) is not None
 
 
 def _decode(content: bytes, encoding: str, path: Path, errors: str) -> str:
@@ -136,9 +147,10 @@ def _find_table(lines: list[str], chosen: Mapping[str, str], keys: tuple[str, ..
         ]
         if width <= len(layout.names) and 2 * sum(fits) >= len(fits):
             return _Table(separator, list(layout.names), start, has_header, layout.encoding)
+    numbered = ",".join(f"{key}={number}" for number, key in enumerate(keys, 1))
     raise InputError(
         f"{path} has no header, and line {start + 1} is in no known layout: {lines[start][:200]!r}. "
-        f"Add a header, or number the columns, as in --columns {','.join(f'{key}={n}' for n, key in enumerate(keys, 1))}"
+        f"Add a header, or number the columns, as in --columns {numbered}"
     )
 
 

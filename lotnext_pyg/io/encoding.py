@@ -1,4 +1,4 @@
-"""The checked table as tensors, and the way back to its ids."""
+"""The checked table as tensors, and the way back."""
 
 from dataclasses import dataclass
 
@@ -11,54 +11,95 @@ from lotnext_pyg.data import Checkins, Split, split_checkins
 
 @dataclass(frozen=True)
 class Ids:
-    """The caller's ids, in the order of the numbers that stand for them."""
+    """The caller's ids, in the order of the numbers that stand for them. A forgotten one is null."""
 
     users: pl.Series
     pois: pl.Series
+    categories: pl.Series  # number 0 is null: no category
 
     @classmethod
     def of(cls, table: pl.DataFrame) -> "Ids":
-        return cls(table["user"].unique(maintain_order=True), table["poi"].unique(maintain_order=True))
+        return cls(
+            table["user"].clear(), table["poi"].clear(), pl.Series("category", [None], pl.String)
+        ).extended(table)
 
     def extended(self, table: pl.DataFrame) -> "Ids":
         """These ids, followed by the table's new ones."""
-        new = Ids.of(table)
-        pairs = (self.users, new.users), (self.pois, new.pois)
-        return Ids(*(pl.concat(pair).unique(maintain_order=True) for pair in pairs))
+        return Ids(
+            *(extend(ids, table[ids.name]) if ids.name in table else ids for ids in vars(self).values())
+        )
+
+
+def extend(ids: pl.Series, values: pl.Series) -> pl.Series:
+    distinct = values.drop_nulls().unique(maintain_order=True)
+    new = distinct.filter(numbers_of(distinct, ids).is_null())
+    return pl.concat([ids, new], rechunk=True) if len(new) else ids
+
+
+def numbers_of(values: pl.Series, ids: pl.Series) -> pl.Series:
+    """Where each value stands in ``ids``, or null."""
+    if len(values) == 1:
+        return pl.Series([ids.index_of(values[0]) if values.count() else None], dtype=pl.Int64)
+    numbered = ids.rename("id").to_frame().with_row_index("number")
+    return (
+        values.rename("id")
+        .to_frame()
+        .join(numbered, "id", "left", maintain_order="left")["number"]
+        .cast(pl.Int64)
+    )
+
+
+def as_tensor(column: pl.Series) -> Tensor:
+    return torch.from_numpy(column.to_numpy(writable=True))
 
 
 def encode(table: pl.DataFrame, ids: Ids) -> tuple[Checkins, Tensor]:
     """A checked table, whose ids are all in ``ids``, as tensors; and the table row of each."""
-    user, rows = _numbers(table["user"], ids.users).sort(stable=True)
-    offset = pl.col("utc_offset").fill_null(0) if "utc_offset" in table else pl.repeat(0, pl.len())
+    user, rows = as_tensor(numbers_of(table["user"], ids.users)).sort(stable=True)
+    nothing = pl.repeat(0, pl.len())
     numeric = table.select(
         pl.col("lat", "lon").fill_null(float("nan")),
+        poi=numbers_of(table["poi"], ids.pois),
         time=pl.col("time").dt.epoch("us") / 1e6,
-        utc_offset=offset.cast(pl.Int32),
+        utc_offset=(pl.col("utc_offset") if "utc_offset" in table else nothing).fill_null(0).cast(pl.Int32),
+        category=(pl.lit(numbers_of(table["category"], ids.categories)) if "category" in table else nothing)
+        .fill_null(0)
+        .cast(pl.Int32),
     )
-    lat, lon, time, utc_offset = (_tensor(column)[rows] for column in numeric)
-    poi = _numbers(table["poi"], ids.pois)[rows]
-    return Checkins(user, poi, time, utc_offset, torch.stack([lat, lon], dim=1)), rows
+    lat, lon, poi, time, utc_offset, category = (
+        as_tensor(column).index_select(0, rows) for column in numeric
+    )
+    return Checkins(user, poi, time, utc_offset, torch.stack([lat, lon], dim=1), category), rows
+
+
+def decode(checkins: Checkins, ids: Ids, zone: str | None) -> pl.DataFrame:
+    """The rows as a table, in the same order."""
+    columns = {name: column.numpy() for name, column in checkins.to("cpu").columns().items()}
+    micros = pl.Series((columns["time"] * 1e6).round()).cast(pl.Int64)
+    return pl.DataFrame(
+        {
+            "user": ids.users.gather(columns["user"]),
+            "poi": ids.pois.gather(columns["poi"]),
+            "time": micros.cast(pl.Datetime("us", zone)),
+            "lat": pl.Series(columns["position"][:, 0], nan_to_null=True),
+            "lon": pl.Series(columns["position"][:, 1], nan_to_null=True),
+            "utc_offset": columns["utc_offset"],
+            "category": ids.categories.gather(columns["category"]),
+        }
+    )
 
 
 def split_table(
     table: pl.DataFrame, protocol: str, *, min_poi_visits: int = 0, min_user_visits: int = 0
-) -> tuple[Split, pl.DataFrame, Ids]:
-    """Apply a protocol. Returns the split, the table's rows in the split's order, and its ids."""
-    checkins, rows = encode(table, Ids.of(table))
+) -> tuple[Split, Ids]:
+    """Apply a protocol. Returns the split, and the ids behind its numbers."""
+    ids = Ids.of(table)
+    checkins, _ = encode(table, ids)
     split = split_checkins(checkins, protocol, min_poi_visits=min_poi_visits, min_user_visits=min_user_visits)
-    kept = table[rows[split.source_rows].numpy()]
-    return split, kept, Ids(_ids(kept["user"], split.checkins.user), _ids(kept["poi"], split.checkins.poi))
+    users = _renumbered(ids.users, checkins.user[split.source_rows], split.checkins.user)
+    pois = _renumbered(ids.pois, checkins.poi[split.source_rows], split.checkins.poi)
+    return split, Ids(users, pois, ids.categories)
 
 
-def _tensor(column: pl.Series) -> Tensor:
-    return torch.from_numpy(column.to_numpy(writable=True))
-
-
-def _numbers(column: pl.Series, ids: pl.Series) -> Tensor:
-    return _tensor(column.replace_strict(ids, pl.int_range(len(ids), eager=True), return_dtype=pl.Int64))
-
-
-def _ids(column: pl.Series, numbers: Tensor) -> pl.Series:
-    any_row = numbers.new_empty(int(numbers.max()) + 1).scatter_(0, numbers, torch.arange(len(numbers)))
-    return column.gather(any_row.numpy())
+def _renumbered(ids: pl.Series, old: Tensor, new: Tensor) -> pl.Series:
+    return ids.gather(old.new_empty(int(new.max()) + 1).scatter_(0, new, old).numpy())

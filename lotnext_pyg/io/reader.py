@@ -52,7 +52,7 @@ def read_checkins(
         raise InputError(f"Unknown column role {unknown[0]!r}: choose from {', '.join(ROLES)}")
     if pois is None and isinstance(source, str | os.PathLike) and Path(source).suffix == ".inter":
         pois = item if (item := Path(source).with_suffix(".item")).is_file() else None  # RecBole
-    of_places = {
+    of_places: dict[str, str] = {
         role: chosen.pop(role) for role in ("lat", "lon", "category") if role in chosen and pois is not None
     }
 
@@ -61,7 +61,13 @@ def read_checkins(
     offsets = parse_offsets(given["utc_offset"]) if "utc_offset" in given else None
     times = parse_times(given["time"], cells.time_name, offsets, timezone, time_format, cells.origin)
     table = pl.DataFrame(
-        [_ids(given["user"]), _ids(given["poi"]), times["time"], *_places(given), *times.drop("time")]
+        [
+            checked_ids(given["user"]),
+            checked_ids(given["poi"]),
+            times["time"],
+            *_places(given),
+            *times.drop("time"),
+        ]
     )
     faults = {role: table[role].is_null() for role in CHECKIN_KEYS}
     if offsets is not None:
@@ -74,7 +80,7 @@ def read_checkins(
     return _oldest_first(table.select(order))
 
 
-def _ids(values: pl.Series) -> pl.Series:
+def checked_ids(values: pl.Series) -> pl.Series:
     if values.dtype.is_integer():
         return values
     if values.dtype.is_float():  # how pandas holds integers when one is missing
@@ -133,7 +139,7 @@ def _checked(
 
 def _with_places(table: pl.DataFrame, cells: Cells, skip_bad_rows: bool) -> pl.DataFrame:
     """Fill in, from a table of POIs, the coordinates and categories that the check-ins lack."""
-    places = pl.DataFrame([_ids(cells.frame["poi"]).cast(pl.String), *_places(cells.frame)])
+    places = pl.DataFrame([checked_ids(cells.frame["poi"]).cast(pl.String), *_places(cells.frame)])
     places = _checked(cells, places, {"poi": places["poi"].is_null()}, skip_bad_rows).unique(
         maintain_order=True
     )
@@ -155,8 +161,7 @@ def _oldest_first(table: pl.DataFrame) -> pl.DataFrame:
         table.lazy().group_by("user").agg(pl.len(), falls=(gaps < 0).sum(), rises=(gaps > 0).sum()).collect()
     )
     if len(longest := users.filter(pl.col("len") > limits.MAX_HISTORY)):
-        raise InputError(
-            f"The user {longest['user'][0]!r} has {longest['len'][0]:,} check-ins; the limit is {limits.MAX_HISTORY:,}"
-        )
+        user, count = longest.select("user", "len").row(0)
+        raise InputError(f"The user {user!r} has {count:,} check-ins; the limit is {limits.MAX_HISTORY:,}")
     newest_first = users["falls"].sum() > 9 * users["rises"].sum()
     return (table.reverse() if newest_first else table).sort("time", maintain_order=True)

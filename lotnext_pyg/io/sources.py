@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from glob import glob
 from pathlib import Path
-from typing import TYPE_CHECKING, Union
+from typing import TYPE_CHECKING, Any, Union
 
 import polars as pl
 
@@ -38,7 +38,8 @@ def load(source: Source, chosen: Mapping[str, str], keys: tuple[str, ...], encod
     else:
         origin = "The table"
         parts = {origin: _frame(source)}
-    frames, places, time_names = [], [], set()
+    frames: list[pl.DataFrame] = []
+    places, time_names = [], set()
     for name, frame in parts.items():
         found = assign(
             [column for column in frame.columns if column not in (LINE, SURPLUS)], chosen, keys, name
@@ -93,7 +94,7 @@ def _read_file(
         raise InputError(f"Cannot read {path} as Parquet: {error}") from None
 
 
-def _frame(source: object) -> pl.DataFrame:
+def _frame(source: Any) -> pl.DataFrame:
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return source.lazy().collect()
     if type(source).__module__.startswith("pandas"):

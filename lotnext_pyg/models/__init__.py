@@ -3,10 +3,12 @@
 from lotnext_pyg.models.base import Model, Settings
 from lotnext_pyg.models.lotnext import LoTNext, LoTNextSettings
 from lotnext_pyg.models.registry import MODELS, model_class, model_name
-from lotnext_pyg.models.scores import DenseScores, LinearScores, Scores, SparseScores
+from lotnext_pyg.models.scores import Background, DenseScores, LinearScores, Scores, SparseScores
+from lotnext_pyg.models.vectors import UserVectors, Vectors
 
 __all__ = [
     "MODELS",
+    "Background",
     "DenseScores",
     "LinearScores",
     "LoTNext",
@@ -15,6 +17,8 @@ __all__ = [
     "Scores",
     "Settings",
     "SparseScores",
+    "UserVectors",
+    "Vectors",
     "model_class",
     "model_name",
 ]

@@ -1,15 +1,17 @@
 """The contract between a model and the trainer, the evaluator and the predictor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from lotnext_pyg.data import Checkins
+from lotnext_pyg.data import Checkins, Steps
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.models.scores import DenseScores, Scores
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,15 +57,27 @@ class Model(nn.Module):
     """
 
     settings_class: ClassVar[type[Settings]] = Settings
+    # True if no parameter belongs to a user or a POI. Such a model also scores the new POIs of a history,
+    # and may observe more check-ins after training.
+    open_catalogue: ClassVar[bool] = False
+    # True if `loss` never waits for the device, so that on CUDA a step can be captured and replayed.
+    replayable: ClassVar[bool] = False
     version: ClassVar[int] = 1  # raise it when saved weights would change their meaning
 
     def __init__(self, num_users: int, num_pois: int, settings: Settings | None = None) -> None:
         super().__init__()
         self.num_users, self.num_pois = num_users, num_pois
         self.settings = settings or self.settings_class()
+        self._constants: dict[str, tuple[object, Any]] = {}
 
     def observe(self, fitted: Checkins) -> None:
-        """Register, as buffers, whatever is counted from the fitted check-ins and not learned."""
+        """Register, as buffers, whatever is counted from the fitted check-ins and not learned.
+
+        It is called again, on a trained model, when users are forgotten.
+        """
+
+    def pretrain(self, fitted: Checkins) -> None:
+        """Learn, once, whatever must be there before the first epoch."""
 
     def score(self, history: Checkins, steps: Tensor) -> Tensor | Scores:
         """``[len(steps), num_pois]`` logits. Step ``i`` may read its user's rows up to ``i``, none later."""
@@ -72,11 +86,13 @@ class Model(nn.Module):
     def batches(self, fitted: Checkins) -> Sequence[Any]:
         """One epoch of whatever ``loss`` takes; by default, shuffled steps."""
         steps = fitted.steps[torch.randperm(len(fitted.steps)).to(fitted.steps.device)]
-        return [(fitted, batch) for batch in steps.split(max(1, self.settings.batch_size))]
+        return [Steps(fitted, batch) for batch in steps.split(max(1, self.settings.batch_size))]
 
     def loss(self, batch: Any) -> Tensor:
-        fitted, steps = batch
-        return self.scores(fitted, steps).cross_entropy(fitted.poi[steps + 1]).mean()
+        """The mean over the batch's steps."""
+        return (
+            self.scores(batch.checkins, batch.steps).cross_entropy(batch.checkins.poi[batch.steps + 1]).mean()
+        )
 
     def optimizer(self) -> torch.optim.Optimizer:
         settings = self.settings
@@ -84,13 +100,37 @@ class Model(nn.Module):
             self.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
         )
 
+    def explain(self, history: Checkins, steps: Tensor, step: Tensor, poi: Tensor) -> list[str]:
+        """In plain words, the evidence for each ``poi`` at ``steps[step]``."""
+        raise InputError(f"{type(self).__name__} cannot explain its suggestions. The tailrank model can")
+
+    def drop_visits(self) -> None:
+        """Empty any buffer that lists where each user went. The model must still score."""
+
+    def constant(self, name: str, compute: Callable[[], T]) -> T:
+        """``compute()``, which reads only the model's state. Kept, out of training, until that changes."""
+        if self.training or torch.is_grad_enabled():
+            return compute()
+        state = [(value.data_ptr(), value._version) for value in (*self.parameters(), *self.buffers())]
+        known = self._constants.get(name)
+        if known is None or known[0] != state:
+            known = self._constants[name] = state, compute()
+        return known[1]
+
+    def train(self, mode: bool = True) -> Self:
+        self._constants = {}
+        return super().train(mode)
+
+    def catalogue_size(self, history: Checkins) -> int:
+        return max(self.num_pois, history.num_pois) if self.open_catalogue else self.num_pois
+
     def scores(self, history: Checkins, steps: Tensor) -> Scores:
         """``score``, with a plain tensor checked and wrapped."""
         scores = self.score(history, steps)
         if not isinstance(scores, Tensor):
             return scores
-        if scores.shape != (len(steps), self.num_pois):
-            raise ValueError(f"Expected scores [{len(steps)}, {self.num_pois}], got {list(scores.shape)}")
+        if list(scores.shape) != (expected := [len(steps), self.catalogue_size(history)]):
+            raise ValueError(f"Expected scores {expected}, got {list(scores.shape)}")
         return DenseScores(scores)
 
     def restore(self, state: dict[str, Tensor]) -> None:

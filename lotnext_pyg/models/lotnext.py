@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import GCNConv
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from lotnext_pyg.data import (
     VISITS,
@@ -21,8 +22,11 @@ from lotnext_pyg.data.checkins import WEEK_HOURS
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.models.base import Model, Settings
 from lotnext_pyg.models.scores import LinearScores
+from lotnext_pyg.models.vectors import UserVectors, Vectors, look_up
 from lotnext_pyg.nn import CausalTransformer, LongTailDenoiseConv, LongTailLoss, LossWeights, SpatialAttention
 from lotnext_pyg.nn.edge_mlp import NEGATIVE_SLOPE
+from lotnext_pyg.nn.edges import Edges
+from lotnext_pyg.nn.gather_sum import gather_sum
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,20 +69,20 @@ class LoTNext(Model):
 
     settings_class = LoTNextSettings
     settings: LoTNextSettings
+    replayable = True
     visit_index: Tensor
     visit_count: Tensor
     move_index: Tensor
-    move_count: Tensor
+    move_weight: Tensor
+    frozen_pois: Tensor | None  # stands in for the graphs once they are dropped
 
     def __init__(self, num_users: int, num_pois: int, settings: LoTNextSettings | None = None) -> None:
         super().__init__(num_users, num_pois, settings)
         settings = self.settings
         channels, token_channels = settings.channels, settings.channels + settings.time_channels
-        self.user_embedding = nn.Embedding(num_users, channels)
-        self.poi_embedding = nn.Embedding(num_pois, channels)
-        self.time_embedding = nn.Embedding(WEEK_HOURS, settings.time_channels)
-        for embedding in (self.user_embedding, self.poi_embedding, self.time_embedding):
-            nn.init.normal_(embedding.weight, std=0.3)
+        self.user_embedding = UserVectors(num_users, channels, std=0.3)
+        self.poi_embedding = Vectors(num_pois, channels, std=0.3)
+        self.time_embedding = Vectors(WEEK_HOURS, settings.time_channels, std=0.3)
 
         self.visit_conv = LongTailDenoiseConv(
             channels, channels, threshold=settings.threshold * settings.denoise, bias=False, validate=False
@@ -90,8 +94,7 @@ class LoTNext(Model):
                 self.visit_conv.score_out,
             ):
                 scorer.requires_grad_(False)
-        # A POI gathers from the POIs that people went on to.
-        self.move_conv = GCNConv(channels, channels, bias=False, flow="target_to_source")
+        self.move_conv = GCNConv(channels, channels, bias=False, normalize=False)
 
         self.encoder = CausalTransformer(
             token_channels,
@@ -108,6 +111,7 @@ class LoTNext(Model):
         self.poi_head = nn.Linear(2 * channels, num_pois)
         self.time_head = nn.Linear(2 * channels, 1) if settings.time_task else None
         self.long_tail = LongTailLoss(torch.ones(num_pois))
+        self.register_buffer("frozen_pois", None)
         self.loss_weights = LossWeights(settings.cross_entropy + settings.long_tail_loss + settings.time_task)
 
     def observe(self, fitted: Checkins) -> None:
@@ -118,8 +122,12 @@ class LoTNext(Model):
         edges = visits[VISITS]
         self.register_buffer("visit_index", edges.edge_index)
         self.register_buffer("visit_count", edges.edge_weight)
-        self.register_buffer("move_index", moves.edge_index)
-        self.register_buffer("move_count", moves.edge_weight)
+        # A POI gathers from the POIs that people went on to.
+        index, weight = gcn_norm(moves.edge_index.flip(0), moves.edge_weight, self.num_pois)
+        gathers = Edges(index, weight, self.num_pois, self.num_pois)
+        gathers.sort_by_target()
+        self.register_buffer("move_index", gathers.index)
+        self.register_buffer("move_weight", gathers.weight)
         frequencies = edges.edge_index[1].bincount(edges.edge_weight, minlength=self.num_pois)
         self.long_tail = LongTailLoss(frequencies, self.settings.adjustment)
 
@@ -127,23 +135,38 @@ class LoTNext(Model):
         """The user-POI graph as the denoiser leaves it."""
         return self.visit_conv.prune(visits, VISITS, (self.user_embedding.weight, self.poi_embedding.weight))
 
-    def embed_pois(self) -> Tensor:
-        """``[P, d_p]``: the mean of both graphs' embeddings (Eq. 6-8)."""
+    def embed_pois(self, only: Tensor | None = None) -> Tensor:
+        """``[P, d_p]``, or ``only`` some rows: the mean of both graphs' embeddings (Eq. 6-8)."""
+        if self.frozen_pois is not None:
+            return self.frozen_pois if only is None else self.frozen_pois[only]
         users, pois = self.user_embedding.weight, self.poi_embedding.weight
-        visited = self.visit_conv((users, pois), self.visit_index, self.visit_count)
-        moved = self.move_conv(pois, self.move_index, self.move_count)
+        visited = self.visit_conv((users, pois), self.visit_index, self.visit_count, targets=only)
+        if only is None:
+            moved = self.move_conv(pois, self.move_index, self.move_weight)
+        else:
+            edges, at = Edges(self.move_index, None, self.num_pois, self.num_pois).into(only)
+            moved = self.move_conv.lin(
+                gather_sum(pois, self.move_weight[at], edges.source, edges.target, len(only))
+            )
         return (F.leaky_relu(visited, NEGATIVE_SLOPE) + F.leaky_relu(moved, NEGATIVE_SLOPE)) / 2
 
     def forward(self, windows: Windows) -> Tensor:
         """``[N, d_p + d_u]``: the input of the prediction layer at each scored step (Eq. 1-4)."""
         checkins, rows = windows.checkins, windows.rows
-        pois = _look_up(self.embed_pois(), checkins.poi[rows])
+        pois = self._embed(checkins.poi[rows])
         pois = F.dropout1d(pois, self.settings.poi_dropout, self.training)
         tokens = torch.cat([pois, self.time_embedding(checkins.hour_of_week[rows])], dim=-1)
         states = self.spatial_attention(self.project(self.encoder(tokens)), checkins.position[rows])
-        users = _look_up(self.user_embedding.weight, checkins.user[windows.steps])
-        hidden = torch.cat([states.flatten(0, 1).index_select(0, windows.scored), users], dim=-1)
+        users = self.user_embedding(checkins.user[windows.steps])
+        hidden = torch.cat([windows.pick(states), users], dim=-1)
         return F.dropout(hidden, self.settings.output_dropout, self.training)
+
+    def _embed(self, poi: Tensor) -> Tensor:
+        # On a GPU the whole graph costs less than waiting to learn which POIs the batch has.
+        if not self.training or poi.device.type != "cpu":
+            return look_up(self.constant("pois", self.embed_pois), poi)
+        distinct, index = poi.unique(return_inverse=True)
+        return look_up(self.embed_pois(distinct[distinct < self.num_pois]), index)
 
     def joint_loss(self, hidden: Tensor, next_poi: Tensor, next_hour: Tensor) -> Tensor:
         """Eq. 16: cross-entropy, the long-tail loss and the time task under learnable weights."""
@@ -175,7 +198,8 @@ class LoTNext(Model):
         bias = self.long_tail.adjust(self.poi_head.bias, self.settings.tail_boost)
         return LinearScores(hidden, self.poi_head.weight, bias)
 
-
-def _look_up(table: Tensor, index: Tensor) -> Tensor:
-    """Rows of ``table``, and zeros for a user or POI that was not fitted."""
-    return F.embedding(index.clamp(max=len(table) - 1), table) * (index < len(table)).unsqueeze(-1)
+    @torch.no_grad()
+    def drop_visits(self) -> None:
+        self.register_buffer("frozen_pois", self.embed_pois())
+        for graph in ("visit_index", "visit_count", "move_index", "move_weight"):
+            self.register_buffer(graph, getattr(self, graph)[..., :0].clone())

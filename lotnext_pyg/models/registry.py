@@ -7,20 +7,27 @@ from lotnext_pyg.models.base import Model
 
 MODELS = {
     "lotnext": "lotnext_pyg.models.lotnext:LoTNext",
+    "tailrank": "lotnext_pyg.models.tailrank.model:TailRank",
     "popular": "lotnext_pyg.models.baselines.counting:Popular",
     "personal": "lotnext_pyg.models.baselines.counting:Personal",
     "markov": "lotnext_pyg.models.baselines.counting:Markov",
 }
 
 
-def model_class(name: str) -> type[Model]:
+def model_class(name: str | type[Model]) -> type[Model]:
     """The class for a built-in name, or for ``package.module:Class``."""
-    if name not in MODELS and ":" not in name:
-        raise InputError(f"Unknown model {name!r}: choose from {', '.join(MODELS)}, or package.module:Class")
-    try:
-        found = resolve_name(MODELS.get(name, name))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Cannot import the model {name!r}: {error}") from error
+    found = name
+    if isinstance(name, str):
+        if name not in MODELS and ":" not in name:
+            raise InputError(
+                f"Unknown model {name!r}: choose from {', '.join(MODELS)}, or package.module:Class"
+            )
+        try:
+            found = resolve_name(MODELS.get(name, name))
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(
+                f"Cannot import the model {name!r}: {error}. Is its folder on PYTHONPATH?"
+            ) from error
     if not (isinstance(found, type) and issubclass(found, Model)):
         raise InputError(f"{name!r} is not a subclass of lotnext_pyg.models.Model")
     return found

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
@@ -28,6 +29,14 @@ class Scores(ABC):
     @abstractmethod
     def topk(self, k: int) -> tuple[Tensor, Tensor]:
         """``[N, k]`` scores and POIs, best first."""
+
+    @abstractmethod
+    def among(self, pois: Tensor) -> "Scores":
+        """The scores of these distinct POIs alone, which are numbered anew from 0."""
+
+    @abstractmethod
+    def dense(self, steps: slice) -> Tensor:
+        """Some steps' scores for every POI."""
 
     def cross_entropy(self, poi: Tensor) -> Tensor:
         return self.logsumexp() - self.at(poi)
@@ -56,6 +65,12 @@ class DenseScores(Scores):
         _require_finite(self.values)
         return self.values.topk(k)
 
+    def among(self, pois: Tensor) -> "DenseScores":
+        return DenseScores(self.values[:, pois])
+
+    def dense(self, steps: slice) -> Tensor:
+        return self.values[steps]
+
 
 @dataclass(frozen=True)
 class LinearScores(Scores):
@@ -77,6 +92,43 @@ class LinearScores(Scores):
     def topk(self, k: int) -> tuple[Tensor, Tensor]:
         return linear_topk(self.x, self.weight, self.bias, k)
 
+    def among(self, pois: Tensor) -> "LinearScores":
+        return LinearScores(self.x, self.weight[pois], self.bias[pois])
+
+    def dense(self, steps: slice) -> Tensor:
+        return torch.addmm(self.bias, self.x[steps], self.weight.T)
+
+
+class Background:
+    """One constant score for each POI. Keep it between batches: it sorts and sums the scores only once."""
+
+    def __init__(self, values: Tensor) -> None:
+        _require_finite(values)
+        self.values = values.detach()
+
+    @staticmethod
+    @lru_cache(maxsize=4)
+    def flat(num_pois: int, device: torch.device) -> "Background":
+        return Background(torch.zeros(num_pois, dtype=torch.float64, device=device))
+
+    @cached_property
+    def falling(self) -> Tensor:
+        """The POIs, best first."""
+        return self.values.sort(descending=True, stable=True).indices
+
+    @cached_property
+    def place(self) -> Tensor:
+        """Where each POI stands in ``falling``."""
+        return self.falling.argsort()
+
+    @cached_property
+    def rising_values(self) -> Tensor:
+        return self.values[self.falling.flip(0)]
+
+    @cached_property
+    def logsumexp(self) -> Tensor:
+        return self.values.double().logsumexp(0)
+
 
 @dataclass(frozen=True)
 class SparseScores(Scores):
@@ -86,48 +138,63 @@ class SparseScores(Scores):
     step: Tensor  # [E] in rising order
     poi: Tensor  # [E] distinct within a step
     value: Tensor  # [E]
-    background: Tensor  # [P]
+    background: Background
 
     def _sum(self, values: Tensor) -> Tensor:
         return scatter(values, self.step, dim_size=self.num_steps)
 
     def at(self, poi: Tensor) -> Tensor:
         hits = (self.poi == poi[self.step]).nonzero()[:, 0]
-        return self.background[poi].index_put((self.step[hits],), self.value[hits])
+        return self.background.values[poi].index_put((self.step[hits],), self.value[hits])
 
     def logsumexp(self) -> Tensor:
-        # float64, as the background's share is a difference of sums.
-        floor = self.background.detach().max()
-        mass = (self.background - floor).double().exp()
-        rest = (mass.sum() - self._sum(mass[self.poi])).clamp(min=0)
-        peak = floor.repeat(self.num_steps).scatter_reduce_(0, self.step, self.value.detach(), "amax")
-        total = (
-            self._sum((self.value - peak[self.step]).double().exp()) + rest * (floor - peak).double().exp()
-        )
-        return total.log().to(peak.dtype) + peak
+        # In float64, as what the candidates leave of the background is a difference of sums.
+        whole, value = self.background.logsumexp, self.value.double()
+        left = (1 - self._sum((self.background.values[self.poi].double() - whole).exp())).clamp(min=0)
+        peak = whole.repeat(self.num_steps).scatter_reduce_(0, self.step, value.detach(), "amax")
+        total = self._sum((value - peak[self.step]).exp()) + left * (whole - peak).exp()
+        return (total.log() + peak).to(self.value.dtype)
 
     def rank(self, poi: Tensor) -> Tensor:
-        _require_finite(self.value, self.background)
-        own, ordered = self.at(poi), self.background.sort().values
+        _require_finite(self.value)
+        own, ordered = self.at(poi), self.background.rising_values
         # Each POI counts +1 if above the target, and -1 if below. Candidates then swap their background out.
         balance = (
             len(ordered) - torch.searchsorted(ordered, own, right=True) - torch.searchsorted(ordered, own)
         )
-        swapped = (self.value - own[self.step]).sign() - (self.background[self.poi] - own[self.step]).sign()
+        swapped = (self.value - own[self.step]).sign() - (
+            self.background.values[self.poi] - own[self.step]
+        ).sign()
         return (len(ordered) + 1 + balance + self._sum(swapped.long())).double() / 2
 
     def topk(self, k: int) -> tuple[Tensor, Tensor]:
-        _require_finite(self.value, self.background)
+        _require_finite(self.value)
         sizes = self.step.bincount(minlength=self.num_steps)
         most = int(sizes.max()) if self.num_steps else 0
         # However many of the best background POIs are candidates, k others remain among this many.
-        spare, spare_pois = (best[: k + most] for best in self.background.sort(descending=True, stable=True))
-        values = torch.cat([spare.new_full((most,), -torch.inf), spare]).repeat(self.num_steps, 1)
-        pois = torch.cat([spare_pois.new_zeros(most), spare_pois]).repeat(self.num_steps, 1)
-        column_of = torch.full_like(self.background, -1, dtype=torch.long)
-        column_of[spare_pois] = most + torch.arange(len(spare), device=spare.device)
-        own_column = torch.arange(len(self.step), device=spare.device) - (sizes.cumsum(0) - sizes)[self.step]
-        column = column_of[self.poi].where(column_of[self.poi] >= 0, own_column)
+        spare = self.background.falling[: k + most]
+        values = torch.cat([self.value.new_full((most,), -torch.inf), self.background.values[spare]])
+        values, pois = (
+            row.repeat(self.num_steps, 1) for row in (values, torch.cat([spare.new_zeros(most), spare]))
+        )
+        place = self.background.place[self.poi]
+        values[self.step[place < len(spare)], most + place[place < len(spare)]] = -torch.inf
+        column = torch.arange(len(self.step), device=spare.device) - (sizes.cumsum(0) - sizes)[self.step]
         values[self.step, column], pois[self.step, column] = self.value, self.poi
-        best, order = values.sort(dim=1, descending=True, stable=True)
-        return best[:, :k], pois.gather(1, order[:, :k])
+        best, order = values.topk(k)
+        return best, pois.gather(1, order)
+
+    def among(self, pois: Tensor) -> "SparseScores":
+        number = torch.full_like(self.background.values, -1, dtype=torch.long)
+        number[pois] = torch.arange(len(pois), device=pois.device)
+        kept = (number[self.poi] >= 0).nonzero()[:, 0]
+        background = Background(self.background.values[pois])
+        return SparseScores(
+            self.num_steps, self.step[kept], number[self.poi[kept]], self.value[kept], background
+        )
+
+    def dense(self, steps: slice) -> Tensor:
+        start, stop, _ = steps.indices(self.num_steps)
+        edges = (self.step >= start) & (self.step < stop)
+        values = self.background.values.repeat(stop - start, 1)
+        return values.index_put_((self.step[edges] - start, self.poi[edges]), self.value[edges])

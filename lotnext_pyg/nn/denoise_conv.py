@@ -1,5 +1,6 @@
 """The graph convolution that prunes its own edges."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -8,13 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.index import index2ptr
 from torch_geometric.nn import Linear, MessagePassing
 from torch_geometric.typing import Adj, EdgeType, OptPairTensor, OptTensor, Size, SparseTensor
 from torch_geometric.utils import scatter, spmm
 
 from lotnext_pyg.nn.edge_mlp import edge_mlp
 from lotnext_pyg.nn.edges import Edges, is_eager, read_edges
+from lotnext_pyg.nn.gather_sum import gather_sum
 from lotnext_pyg.nn.pruning import FALLBACKS, keep_mask
 
 _ESTIMATOR_SLOPE = 0.4  # below 1, weight decay can hold the scorer back from memorising the labels
@@ -118,16 +119,32 @@ class LongTailDenoiseConv(MessagePassing):
         edge_weight: OptTensor = None,
         size: Size = None,
         return_attention_weights: bool | None = None,
+        targets: OptTensor = None,
     ) -> Tensor | tuple[Tensor, tuple[Adj, Tensor]]:
-        """With ``return_attention_weights``, also ``(edge_index, alpha)``: each kept edge's score, else 0."""
+        """With ``return_attention_weights``, also ``(edge_index, alpha)``: each kept edge's score, else 0.
+
+        With ``targets``, only those rows of the output. The whole graph is still pruned, but the rest of the
+        work, and all of the backward pass, is done for their edges alone.
+        """
+        if targets is not None and return_attention_weights:
+            raise ValueError("'targets' cannot go with 'return_attention_weights': call edge_scores")
         x, edges = self._read(x, edge_index, edge_weight, size)
-        large = self._may_fuse() and len(edges.source) * self.out_channels >= _FUSED_VALUES
-        order = edges.sort_by_target() if large else None
-        score, keep = self._score(x, edges)
+        may_wait = self.validate or x[0].device.type == "cpu"  # sorting reads values
+        large = self._may_fuse() and may_wait and len(edges.source) * self.out_channels >= _FUSED_VALUES
+        order = edges.sort_by_target() if large or targets is not None else None
+        with nullcontext() if targets is None else torch.no_grad():
+            score, keep = self._score(x, edges)
+        kept = keep.to(score.dtype) if edges.weight is None else edges.weight.detach().to(score.dtype) * keep
+        out_degree = scatter(kept, edges.source, dim_size=edges.num_sources) + self.root_weight
+        if targets is not None:
+            if len(targets) and not 0 <= targets.min() <= targets.max() < edges.num_targets:
+                raise IndexError(f"'targets' must lie in [0, {edges.num_targets})")
+            edges, positions = edges.into(targets)
+            x, edge_index = (x[0], None if x[1] is None else x[1].index_select(0, targets)), edges.index
+            score, keep = self._logits(x, edges).sigmoid(), keep.index_select(0, positions)
         weight = keep + _ESTIMATOR_SLOPE * (score - score.detach())
         if edges.weight is not None:
             weight = weight * edges.weight.to(weight.dtype)
-        out_degree = scatter(weight.detach(), edges.source, dim_size=edges.num_sources) + self.root_weight
         in_degree = scatter(weight.detach(), edges.target, dim_size=edges.num_targets) + self.root_weight
         out_scale, in_scale = (
             degree.rsqrt().masked_fill(degree == 0, 0) for degree in (out_degree, in_degree)
@@ -265,7 +282,4 @@ class LongTailDenoiseConv(MessagePassing):
         if isinstance(adj_t, SparseTensor):
             return spmm(adj_t, x)
         source, target = adj_t.as_tensor()
-        starts = index2ptr(target, adj_t.num_cols)
-        return F.embedding_bag(
-            source, x, starts, mode="sum", per_sample_weights=edge_weight, include_last_offset=True
-        )
+        return gather_sum(x, edge_weight, source, target, adj_t.num_cols)

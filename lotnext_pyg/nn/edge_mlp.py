@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lotnext_pyg.nn.edges import is_eager
+from lotnext_pyg.ops.backends import edge_kernels
 
 NEGATIVE_SLOPE = 0.2
 
@@ -18,7 +19,7 @@ _GPU_CHUNK_VALUES = 1 << 25
 
 def edge_mlp(hidden: tuple[Tensor, Tensor], weight: Tensor, source: Tensor, target: Tensor) -> Tensor:
     """``LeakyReLU(hidden[0][source] + hidden[1][target]) . weight``, one number an edge."""
-    if not is_eager() or len(source) <= _chunk_edges(weight):
+    if not is_eager() or (len(source) <= _chunk_edges(weight) and not edge_kernels(weight, len(source))):
         return _logits(*hidden, weight, source, target)
     return _Recomputed.apply(*hidden, weight, source, target)
 
@@ -48,6 +49,8 @@ class _Recomputed(torch.autograd.Function):
         ctx: Any, left: Tensor, right: Tensor, weight: Tensor, source: Tensor, target: Tensor
     ) -> Tensor:
         ctx.save_for_backward(left, right, weight, source, target)
+        if kernels := edge_kernels(weight, len(source)):
+            return kernels.mlp(left, right, weight, source, target, NEGATIVE_SLOPE)
         logits = left.new_empty(len(source))
         for part, *edges in _chunks(weight, logits, source, target):
             part.copy_(_logits(left, right, weight, *edges))
@@ -56,14 +59,18 @@ class _Recomputed(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         left, right, weight, sources, targets = ctx.saved_tensors
-        grad_left, grad_right, grad_weight = (torch.zeros_like(values) for values in (left, right, weight))
-        for source, target, grad in _chunks(weight, sources, targets, grads[0]):
-            activation = _activation(left, right, source, target)
-            grad_weight += (grad @ activation).to(weight.dtype)
-            # Still to be multiplied by `weight`, which costs less once a node than once an edge.
-            slopes = torch.ops.aten.leaky_relu_backward(
-                grad[:, None].expand_as(activation), activation, NEGATIVE_SLOPE, True
-            )
-            grad_left.index_add_(0, source, slopes)
-            grad_right.index_add_(0, target, slopes)
-        return grad_left * weight, grad_right * weight, grad_weight, None, None
+        # Each node sums its edges' gradients times the activation's slope. As LeakyReLU(z) is that slope
+        # times z, all three gradients follow from those sums.
+        if not torch.is_grad_enabled() and (kernels := edge_kernels(weight, len(sources))):
+            at_left, at_right = kernels.mlp_backward(left, right, sources, targets, NEGATIVE_SLOPE, grads[0])
+        else:
+            at_left, at_right = torch.zeros_like(left), torch.zeros_like(right)
+            for source, target, grad in _chunks(weight, sources, targets, grads[0]):
+                activation = _activation(left, right, source, target)
+                slopes = torch.ops.aten.leaky_relu_backward(
+                    grad[:, None].expand_as(activation), activation, NEGATIVE_SLOPE, True
+                )
+                at_left.index_add_(0, source, slopes)
+                at_right.index_add_(0, target, slopes)
+        grad_weight = (at_left * left).sum(0) + (at_right * right).sum(0)
+        return at_left * weight, at_right * weight, grad_weight, None, None

@@ -39,6 +39,20 @@ class Edges:
             self.weight = self.weight.index_select(0, order)
         return order
 
+    def into(self, targets: Tensor) -> tuple["Edges", Tensor]:
+        """Of edges sorted by target, those into ``targets``, which are numbered anew; and their positions."""
+        start, stop = (torch.searchsorted(self.target, targets, right=right) for right in (False, True))
+        target = torch.repeat_interleave(stop - start)
+        at = (
+            (stop - (stop - start).cumsum(0))
+            .index_select(0, target)
+            .add_(torch.arange(len(target), device=target.device))
+        )
+        weight = None if self.weight is None else self.weight.index_select(0, at)
+        return Edges(
+            torch.stack([self.source.index_select(0, at), target]), weight, self.num_sources, len(targets)
+        ), at
+
     def check_values(self) -> None:
         if len(self.source) == 0:
             return

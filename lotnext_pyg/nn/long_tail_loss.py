@@ -27,6 +27,7 @@ class LongTailLoss(nn.Module):
     """
 
     alpha: Tensor
+    across_processes = False  # take the batch of Eq. 12 to be that of all `torch.distributed` processes
 
     def __init__(self, frequencies: Tensor, strength: float = 1.2) -> None:
         super().__init__()
@@ -61,14 +62,19 @@ class LongTailLoss(nn.Module):
         if bias is not None:
             logit = logit + bias.index_select(0, target)
         adjusted = lse[:, 1] - logit - self.alpha[target]
-        return (lse[:, 0] - logit).mean(), (sample_weights(x, centers) * adjusted).mean()
+        return (lse[:, 0] - logit).mean(), (
+            sample_weights(x, centers, self.across_processes) * adjusted
+        ).mean()
 
     def adjust(self, logits: Tensor, boost: float = 1.0) -> Tensor:
         """Add ``boost`` times the adjustment to ``[..., P]`` logits, or to the classifier's bias."""
         return logits + boost * self.alpha
 
 
-def sample_weights(x: Tensor, centers: Tensor) -> Tensor:
+def sample_weights(x: Tensor, centers: Tensor, across_processes: bool = False) -> Tensor:
     """phi of Eq. 10-13, without gradient."""
     magnitude = 1 + F.relu(-F.cosine_similarity(x.detach(), centers.detach()))
-    return 1 + F.relu(magnitude - magnitude.log().mean().exp())
+    sums = torch.stack([magnitude.log(), torch.ones_like(magnitude)]).sum(1)
+    if across_processes:
+        torch.distributed.all_reduce(sums)
+    return 1 + F.relu(magnitude - (sums[0] / sums[1]).exp())

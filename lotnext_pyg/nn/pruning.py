@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from lotnext_pyg.nn.edges import Edges
+from lotnext_pyg.ops.backends import edge_kernels
 
 FALLBACKS = ("both", "source", "destination")
 
@@ -22,6 +23,8 @@ def best_edges(logit: Tensor, node: Tensor, neighbor: Tensor, num_nodes: int, nu
 
     Ties go to the lowest neighbor index, so the order of the edges does not matter.
     """
+    if kernels := edge_kernels(logit, len(logit)):
+        return kernels.best_edges(logit, node, neighbor, num_nodes)
     best = logit.new_full((num_nodes,), -float("inf")).scatter_reduce_(0, node, logit, "amax")
     contender = neighbor.where(logit == best.index_select(0, node), num_neighbors)
     winner = node.new_full((num_nodes,), num_neighbors).scatter_reduce_(0, node, contender, "amin")

@@ -70,6 +70,12 @@ def run_summary(metrics: Mapping[str, Any]) -> str:
         f"Protocol {metrics['protocol']}: {counts['users']:,} users, {counts['pois']:,} POIs, "
         f"{counts['checkins']:,} check-ins. Fitted {counts['fitted']:,} for {metrics['epochs']} epochs."
     )
+    if held_out := counts["checkins"] - counts["fitted"]:
+        heading += (
+            f"\n{held_out:,} check-ins were held out. To train on everything, use --protocol all"
+            + " without --no-refit" * (not metrics["refit"])
+            + "."
+        )
     if not test["n"]:
         return f"{heading}\nThere is no test step to score."
     return (

@@ -15,7 +15,7 @@ class WeightAverage:
     """
 
     def __init__(self, module: nn.Module) -> None:
-        self.parameters = [parameter.data for parameter in module.parameters()]
+        self.parameters = [parameter.detach() for parameter in module.parameters()]
         self.means = [parameter.clone() for parameter in self.parameters]
         self.updates = 0
 
@@ -24,8 +24,15 @@ class WeightAverage:
         self.updates += 1
         # The span grows from nothing, or the first weights would linger in a short run.
         share = 1 / max(1.0, min(span, self.updates / 4))
-        for mean, parameter in zip(self.means, self.parameters, strict=True):
-            mean.lerp_(parameter, share)
+        torch._foreach_lerp_(self.means, self.parameters, share)
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        return {"updates": torch.tensor(self.updates)} | {str(n): mean for n, mean in enumerate(self.means)}
+
+    def load_state_dict(self, state: dict[str, torch.Tensor]) -> None:
+        self.updates = int(state["updates"])
+        for n, mean in enumerate(self.means):
+            mean.copy_(state[str(n)])
 
     @contextmanager
     def applied(self) -> Iterator[None]:

@@ -1,5 +1,7 @@
 """Where to run."""
 
+import os
+
 import torch
 
 from lotnext_pyg.errors import InputError
@@ -8,7 +10,9 @@ from lotnext_pyg.errors import InputError
 def choose_device(name: str | torch.device = "auto") -> torch.device:
     """``"auto"`` is CUDA when present, and otherwise the CPU."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda":
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"  # under torchrun, each process has its own
     try:
         device = torch.device(name)
     except RuntimeError:

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from lotnext_pyg import InputError, LoTNext, read_checkins
 from lotnext_pyg.data import VISITS, transition_graph, user_poi_graph
 from lotnext_pyg.data.protocols import TEST, TRAIN, UNSCORED, VALIDATION
-from lotnext_pyg.io.encoding import split_table
+from lotnext_pyg.io.encoding import decode, split_table
 
 
 def trails(**pois_by_user):
@@ -28,7 +28,7 @@ def test_paper_counts_on_real_data(real_data, name, counts):
 
 
 def test_paper_parts():
-    split, _, ids = split_table(trails(short="a" * 100, long="b" * 139 + "c"), "paper")
+    split, ids = split_table(trails(short="a" * 100, long="b" * 139 + "c"), "paper")
     # 139 steps: 111 fitted, of which 11 validate; one whole window of the other 28.
     assert split.part.tolist() == [TRAIN] * 101 + [VALIDATION] * 11 + [TEST] * 20 + [UNSCORED] * 8
     assert split.validation.steps.tolist() == list(range(100, 111))
@@ -38,7 +38,7 @@ def test_paper_parts():
 
 def test_time_cuts_the_calendar_and_ranks_only_earlier_pois():
     table = trails(u="aaaaaaaabc", v="aaaaaaaaab")
-    split, _, _ = split_table(pl.concat([table, table]).sort("time"), "time")
+    split, _ = split_table(pl.concat([table, table]).sort("time"), "time")
     assert split.part.tolist() == ([TRAIN] * 8 + [VALIDATION, TEST]) * 2
     assert (split.validation.num_pois, split.test.num_pois, split.checkins.num_pois) == (1, 2, 3)
 
@@ -49,8 +49,8 @@ def test_all_holds_nothing_out(village):
 
 
 def test_pois_are_filtered_before_users():
-    _, kept, _ = split_table(trails(u="aab", v="aaa"), "all", min_poi_visits=2, min_user_visits=3)
-    assert kept["user"].to_list() == ["v"] * 3
+    split, ids = split_table(trails(u="aab", v="aaa"), "all", min_poi_visits=2, min_user_visits=3)
+    assert (ids.users.to_list(), len(split.checkins)) == (["v"], 3)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,8 @@ def test_graphs_count_visits_and_moves():
 
 @pytest.mark.parametrize("protocol", ["paper", "time"])
 def test_test_rows_change_no_graph_weight_or_frequency(village, protocol):
-    split, kept, _ = split_table(village, protocol)
+    split, ids = split_table(village, protocol)
+    kept = decode(split.checkins, ids, "UTC")
     held_out = pl.lit(pl.Series((split.part >= TEST).numpy()))
     changed = kept.with_columns(
         poi=pl.when(held_out).then(pl.col("poi").filter(held_out).first() + "x").otherwise("poi"),
@@ -91,7 +92,7 @@ def test_test_rows_change_no_graph_weight_or_frequency(village, protocol):
         model = LoTNext(stage.fitted.num_users, stage.fitted.num_pois)
         model.observe(stage.fitted)
         states.append(dict(model.named_buffers()) | stage.fitted.columns())
-    assert {"visit_count", "move_count", "long_tail.alpha"} <= states[0].keys()
+    assert {"visit_count", "move_weight", "long_tail.alpha"} <= states[0].keys()
     assert_close(*states, rtol=0, atol=0)
 
 

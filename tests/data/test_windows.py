@@ -9,7 +9,7 @@ lengths = st.lists(st.integers(1, 40), max_size=8).map(lambda sizes: torch.tenso
 
 def checkins_of(sizes):
     user = torch.repeat_interleave(sizes)
-    return Checkins(user, user, user.double(), user.int(), torch.zeros(len(user), 2))
+    return Checkins(user, user, user.double(), user.int(), torch.zeros(len(user), 2), user.int())
 
 
 @given(sizes=lengths, length=st.integers(1, 25), batch_size=st.integers(1, 9))

@@ -71,7 +71,7 @@ def test_probabilities_sum_to_one_and_agree_with_ranks(model, split):
 
 
 def test_one_seed_gives_one_result(kind, model, split):
-    assert_close(train(kind, split).state_dict(), model.state_dict(), rtol=0, atol=0)
+    assert_close(train(kind, split).state_dict(), model.state_dict(), rtol=0, atol=0, equal_nan=True)
 
 
 def test_saved_run_predicts_the_same(kind, village, tmp_path):

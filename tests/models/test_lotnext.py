@@ -7,6 +7,7 @@ from torch.testing import assert_close
 from lotnext_pyg import InputError, LoTNext
 from lotnext_pyg.data import context_windows
 from lotnext_pyg.models import LoTNextSettings
+from lotnext_pyg.ops import use_backend
 
 
 def build(stage, **settings):
@@ -60,8 +61,9 @@ def test_every_equation_against_plain_float64(split, without):
         z = reference.spatial_attention(
             z, fitted.position[rows], settings.distance_decay, settings.pairwise_distance
         )
-        hidden.append(torch.cat([z, model.user_embedding.weight[fitted.user[rows]]], 1))
-    hidden, target = torch.cat(hidden), fitted.poi[batch.steps + 1]
+        z = F.pad(z, (0, 0, 0, settings.window - len(rows)))
+        hidden.append(torch.cat([z, model.user_embedding.weight[fitted.user[rows[0]]].expand(len(z), -1)], 1))
+    hidden, target = torch.cat(hidden)[batch.scored], fitted.poi[batch.steps + 1]
     assert_close(model(batch), hidden, rtol=1e-5, atol=1e-6)
 
     head, frequencies = model.poi_head, fitted.poi.bincount(minlength=model.num_pois)
@@ -119,3 +121,30 @@ def test_tail_boost_adds_the_adjustment(split):
 def test_bad_settings(settings, cause):
     with pytest.raises(InputError, match=cause):
         LoTNextSettings.of(settings)
+
+
+def test_the_batchs_pois_give_the_whole_graphs_loss_and_gradients(split):
+    model = build(split.test, dropout=0.0, poi_dropout=0.0, output_dropout=0.0, threshold=0.73, batch_size=3)
+    batch, results = model.batches(split.test.fitted)[0], []
+    for training, backend in [(False, "portable"), (True, "numba")]:
+        with use_backend(backend):
+            loss = model.train(training).loss(batch)
+            results.append([loss, *torch.autograd.grad(loss, list(model.parameters()))])
+    assert_close(*results, rtol=1e-4, atol=1e-6)
+
+
+def test_a_step_reads_no_value_back_from_the_device(split):
+    """A meta tensor has no values, so anything that would make a GPU wait raises."""
+    fitted, model = split.test.fitted, build(split.test)
+    batch = model.batches(fitted)[0]
+    batch = type(batch)(fitted.to("meta"), batch.rows.to("meta"), batch.scored.to("meta"))
+    model.to("meta").loss(batch).backward()
+    assert all(parameter.grad.is_meta for parameter in model.parameters())
+
+
+@torch.no_grad()
+def test_the_kept_poi_table_follows_the_weights(split):
+    model, stage = build(split.test).eval(), split.test
+    before = model.score(stage.history, stage.steps).x
+    model.poi_embedding.weight.mul_(2)
+    assert not model.score(stage.history, stage.steps).x.allclose(before)

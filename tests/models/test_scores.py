@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from lotnext_pyg.errors import NotFiniteError
-from lotnext_pyg.models import DenseScores, SparseScores
+from lotnext_pyg.models import Background, DenseScores, SparseScores
 
 
 @given(
@@ -18,8 +18,8 @@ def test_sparse_scores_match_dense(steps, pois, density, k):
     torch.manual_seed(steps * pois)
     step, poi = (torch.rand(steps, pois) < density).nonzero().T
     value = torch.randint(-3, 4, step.shape).float().requires_grad_()
-    background = torch.randint(-3, 4, (pois,)).float().requires_grad_()
-    sparse = SparseScores(steps, step, poi, value, background)
+    background = torch.randint(-3, 4, (pois,)).float()
+    sparse = SparseScores(steps, step, poi, value, Background(background))
     dense = DenseScores(background.repeat(steps, 1).index_put((step, poi), value))
     target, k = torch.randint(pois, (steps,)), min(k, pois)
 
@@ -28,14 +28,19 @@ def test_sparse_scores_match_dense(steps, pois, density, k):
     assert values.equal(dense.topk(k)[0])
     assert values.equal(dense.values.gather(1, best))
     assert all(len(set(row)) == k for row in best.tolist())
+    some, first = torch.randperm(pois)[:k], torch.zeros_like(target)
+    assert sparse.among(some).rank(first).equal(dense.among(some).rank(first))
     losses = [scores.cross_entropy(target) for scores in (sparse, dense)]
     assert_close(*losses)
-    assert_close(*(torch.autograd.grad(loss.sum(), (value, background)) for loss in losses))
+    assert_close(*(torch.autograd.grad(loss.sum(), value) for loss in losses))
 
 
 def test_nan_raises_instead_of_ranking_first():
     first, values = torch.tensor([0]), torch.tensor([torch.nan, 1.0])
-    for scores in (DenseScores(values[None]), SparseScores(1, first, first, values[:1], torch.zeros(2))):
+    for scores in (
+        DenseScores(values[None]),
+        SparseScores(1, first, first, values[:1], Background(torch.zeros(2))),
+    ):
         with pytest.raises(NotFiniteError):
             scores.rank(first)
         with pytest.raises(NotFiniteError):

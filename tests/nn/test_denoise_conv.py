@@ -14,6 +14,7 @@ from torch_geometric.utils import coalesce, is_undirected, to_undirected
 
 from lotnext_pyg import LongTailDenoiseConv
 from lotnext_pyg.nn import denoise_conv, edge_mlp
+from lotnext_pyg.ops import use_backend
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
@@ -257,3 +258,35 @@ def test_bad_inputs(change, error, cause):
 def test_bad_options(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         LongTailDenoiseConv(5, 4, **options)
+
+
+@given(
+    seed=st.integers(0, 999),
+    hidden=st.integers(1, 40),
+    options=st.sampled_from([{}, {"fallback": "source"}, {"symmetric": True}, {"root_weight": False}]),
+)
+def test_kernels_and_targets_give_what_plain_torch_gives(seed, hidden, options):
+    torch.manual_seed(seed)
+    x, edge_index, weight = torch.randn(30, 5).requires_grad_(), torch.randint(30, (2, 200)), torch.rand(200)
+    conv = LongTailDenoiseConv(5, 7, hidden_channels=hidden, threshold=0.73, **options)
+    targets, upstream = torch.randperm(30)[:9], torch.randn(9, 7)
+    results = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lotnext_pyg.nn.denoise_conv._FUSED_VALUES", 0)
+        for backend in ("portable", "numba"):
+            with use_backend(backend):
+                for out in (
+                    conv(x, edge_index, weight)[targets],
+                    conv(x, edge_index, weight, targets=targets),
+                ):
+                    results.append([out, *torch.autograd.grad(out, [x, *conv.parameters()], upstream)])
+    for result in results[1:]:
+        assert_close(result, results[0], rtol=1e-4, atol=1e-5)
+
+
+def test_kernels_check_their_indices():
+    conv, x = LongTailDenoiseConv(2, 2, validate=False), torch.randn(3, 2)
+    with use_backend("numba"), pytest.raises(IndexError, match="out of range"):
+        conv(x, torch.tensor([[0, 1], [2, 3]]))
+    with pytest.raises(IndexError, match="targets"):
+        conv(x, torch.tensor([[0], [1]]), targets=torch.tensor([3]))

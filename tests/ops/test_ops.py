@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,8 +15,23 @@ from torch.testing import assert_close
 from lotnext_pyg.errors import NotFiniteError
 from lotnext_pyg.ops import linear_logsumexp, linear_rank, linear_topk, use_backend
 
-each_backend = pytest.mark.parametrize("backend", ["portable", "numba"])
+# With no GPU, the Triton kernels run in its interpreter, which is slow. benchmarks/gpu.py checks them on one.
+interpreted = pytest.mark.skipif(
+    not find_spec("triton") or torch.cuda.is_available(), reason="needs Triton's interpreter"
+)
+each_backend = pytest.mark.parametrize(
+    "backend", ["portable", "numba", pytest.param("triton", marks=interpreted)]
+)
 shapes = st.tuples(st.integers(1, 37), st.integers(1, 700), st.integers(1, 256))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _few_programs():
+    """So that each Triton program loops over several tiles, even of these small inputs."""
+    with pytest.MonkeyPatch.context() as patch:
+        if find_spec("triton"):
+            patch.setattr("lotnext_pyg.ops.cuda.tiles._PROGRAMS", 4)
+        yield
 
 
 def operands(rows, classes, width, softmaxes=2):
@@ -53,14 +70,14 @@ def test_logsumexp_matches_dense(backend, shape, softmaxes):
 
 @each_backend
 def test_every_width(backend):
-    for width in range(1, 257):
+    for width in (1, 16, 17, 64, 65, 128, 129, 256) if backend == "triton" else range(1, 257):
         assert_matches_dense(backend, *operands(5, 67, width))
 
 
 @each_backend
 def test_many_tiles_in_rising_order(backend):
-    x, weight, _, offsets = operands(131, 40_001, 20)
-    assert_matches_dense(backend, x, weight, torch.linspace(-100, 20, 40_001), offsets)
+    x, weight, _, offsets = operands(131, 1001 if backend == "triton" else 40_001, 20)
+    assert_matches_dense(backend, x, weight, torch.linspace(-100, 20, len(weight)), offsets)
 
 
 @each_backend
@@ -113,7 +130,7 @@ def test_rank_is_the_mean_of_tied_ranks(backend, shape):
 
 @each_backend
 def test_best_class_does_not_outrank_itself(backend):
-    x, weight, bias, _ = operands(203, 30_011, 20)
+    x, weight, bias, _ = operands(203, 1011 if backend == "triton" else 30_011, 20)
     with use_backend(backend):
         best = linear_topk(x, weight, bias, 1)[1][:, 0]
         assert linear_rank(x, weight, bias, best).unique().tolist() == [1]
@@ -121,7 +138,7 @@ def test_best_class_does_not_outrank_itself(backend):
 
 
 @each_backend
-@given(shape=shapes, k=st.integers(1, 700))
+@given(shape=shapes, k=st.integers(1, 5) | st.integers(1, 700))
 def test_topk_matches_dense(backend, shape, k):
     x, weight, bias = whole_numbers(*shape)
     k, scores = min(k, len(weight)), x @ weight.T + bias
@@ -205,3 +222,13 @@ def test_narrower_vectors_and_torch_thread_count():
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     done = subprocess.run([sys.executable, "-c", script, __file__], env=environment, capture_output=True)
     assert done.stdout.split() == [b"16", b"1"], done.stderr
+
+
+@pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
+def test_triton_kernels_compile_for_a100_and_h100():
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    script = Path(__file__).with_name("compile_kernels.py")
+    lines = subprocess.check_output([sys.executable, script], env=environment, text=True).splitlines()
+    assert len(lines) == 2 * 5 * 2
+    # The smallest of the cards that these kernels serve has 99 KB of shared memory a block.
+    assert all(int(cubin) > 0 and int(shared) <= 99 * 1024 for *_, cubin, shared in map(str.split, lines))

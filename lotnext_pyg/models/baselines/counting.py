@@ -4,26 +4,37 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numba import njit
 from torch import Tensor
 
 from lotnext_pyg.data import Checkins
 from lotnext_pyg.models.base import Model, Settings
-from lotnext_pyg.models.scores import SparseScores
+from lotnext_pyg.models.scores import Background, SparseScores
 
 
 class Popular(Model):
     """The POIs with the most fitted visits."""
 
-    share: Tensor
+    open_catalogue = True
+    visits: Tensor
+    _background: Background | None = None
 
     def observe(self, fitted: Checkins) -> None:
-        visits = fitted.visits(self.num_pois) + 0.5
-        self.register_buffer("share", visits.double() / visits.sum())
+        self.register_buffer("visits", fitted.visits(self.num_pois))
+        self._background = None
+
+    def background(self, history: Checkins) -> Background:
+        """The log of each POI's share of the visits, with half a visit more for each."""
+        size, known = self.catalogue_size(history), self._background
+        if known is None or len(known.values) != size or known.values.device != self.visits.device:
+            visits = F.pad(self.visits.double(), (0, size - self.num_pois)) + 0.5
+            known = self._background = Background((visits / visits[: self.num_pois].sum()).log())
+        return known
 
     def score(self, history: Checkins, steps: Tensor) -> SparseScores:
         nothing = steps[:0]
-        return SparseScores(len(steps), nothing, nothing, self.share[:0], self.share.log())
+        return SparseScores(len(steps), nothing, nothing, nothing.double(), self.background(history))
 
 
 class Personal(Popular):
@@ -34,9 +45,10 @@ class Personal(Popular):
 
     def _own_counts(self, history: Checkins, steps: Tensor, decay: float, move_weight: float) -> SparseScores:
         arrays = (values.cpu().numpy() for values in (history.poi, history.first_row[steps], steps))
-        found = _count(*arrays, self.num_pois, decay, move_weight)
+        found = _count(*arrays, history.num_pois, decay, move_weight)
         step, poi, count = (torch.from_numpy(values).to(steps.device) for values in found)
-        return SparseScores(len(steps), step, poi, (count + self.share[poi]).log(), self.share.log())
+        background = self.background(history)
+        return SparseScores(len(steps), step, poi, (count + background.values[poi].exp()).log(), background)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,11 +84,10 @@ def _count(
         opened, freshness = edges, 1.0
         for row in range(current, firsts[n] - 1, -1):
             visited = pois[row]
-            if visited < num_pois:
-                if edge_of[visited] < opened:
-                    edge_of[visited], step[edges], poi[edges], count[edges] = edges, n, visited, 0.0
-                    edges += 1
-                from_here = row > firsts[n] and pois[row - 1] == pois[current]
-                count[edge_of[visited]] += freshness + move_weight * from_here
+            if edge_of[visited] < opened:
+                edge_of[visited], step[edges], poi[edges], count[edges] = edges, n, visited, 0.0
+                edges += 1
+            from_here = row > firsts[n] and pois[row - 1] == pois[current]
+            count[edge_of[visited]] += freshness + move_weight * from_here
             freshness = freshness * decay if freshness > 1e-30 else 0.0  # denormals are slow
     return step[:edges], poi[:edges], count[:edges]

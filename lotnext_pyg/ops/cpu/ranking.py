@@ -7,10 +7,10 @@ import torch
 from numba import njit, prange
 from torch import Tensor
 
+from lotnext_pyg.jit import torch_threads
 from lotnext_pyg.ops.cpu import simd
 from lotnext_pyg.ops.cpu.simd import WIDE
 from lotnext_pyg.ops.cpu.tiles import ROWS, pack, pad_rows, score_tile, share, slab_size
-from lotnext_pyg.threads import torch_threads
 
 
 def rank(x: Tensor, weight: Tensor, bias: Tensor, target: Tensor) -> Tensor:

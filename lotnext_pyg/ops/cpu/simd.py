@@ -86,8 +86,12 @@ def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return _call(builder, f"llvm.fmuladd.v{a.type.count}f32", a.type, a, b, c)
 
 
-def _splat(builder: Any, value: Any) -> Any:
-    return _pick(builder, builder.insert_element(_constant(0.0), value, _INT(0)), [0] * WIDE)
+def _splat(builder: Any, value: Any, lanes: int = WIDE) -> Any:
+    return _pick(builder, builder.insert_element(_constant(0.0), value, _INT(0)), [0] * lanes)
+
+
+def _where_positive(builder: Any, test: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", test, ir.Constant(test.type, None)), a, b)
 
 
 def _load(lanes: int) -> Callable[..., Any]:
@@ -152,6 +156,8 @@ load = _instruction(_wide, None, types.intp)(_load(WIDE))
 load_narrow = _instruction(_narrow, None, types.intp)(_load(NARROW))
 store = _instruction(types.none, None, types.intp, None)(_store)
 splat = _instruction(_wide, types.float32)(_splat)
+splat_narrow = _instruction(_narrow, types.float32)(lambda builder, value: _splat(builder, value, NARROW))
+where_positive = _instruction(None, None, None, None)(_where_positive)
 lane = _instruction(types.float32, None, types.intp)(ir.IRBuilder.extract_element)
 add = _instruction(None, None, None)(ir.IRBuilder.fadd)
 multiply = _instruction(None, None, None)(ir.IRBuilder.fmul)

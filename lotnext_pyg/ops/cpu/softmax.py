@@ -11,10 +11,10 @@ import torch
 from numba import njit, prange
 from torch import Tensor
 
+from lotnext_pyg.jit import torch_threads
 from lotnext_pyg.ops.cpu import simd
 from lotnext_pyg.ops.cpu.simd import NARROW, WIDE
 from lotnext_pyg.ops.cpu.tiles import ROWS, pack, pad_rows, score_tile, share, slab_size
-from lotnext_pyg.threads import torch_threads
 
 # Terms under exp(EXP_FLOOR) are dropped. Past this gap between offsets, the second softmax could miss them.
 _SHARED_GAP = 15.0

@@ -1,4 +1,4 @@
-"""Running Numba's parallel loops on as many threads as torch uses."""
+"""How the Numba kernels are compiled and launched."""
 
 import threading
 from collections.abc import Iterator
@@ -6,6 +6,10 @@ from contextlib import contextmanager
 
 import numba
 import torch
+
+# For functions that allocate nothing. With reference counting on, each array taken from a tuple costs an
+# atomic operation, over which the threads then fight. Inlined, as a call copies each tuple of arrays.
+inner = numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=True, _nrt=False)
 
 # Numba's fallback thread pool aborts the process when two threads enter it at once.
 _LAUNCH = threading.Lock()

@@ -1,0 +1,23 @@
+"""Simulated files, written once for each benchmark run."""
+
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from lotnext_pyg.io.simulator import Preset, simulate, write_snap
+
+
+@cache
+def _scratch() -> TemporaryDirectory:
+    return TemporaryDirectory(prefix="lotnext-benchmark-")
+
+
+def scratch(name: str) -> Path:
+    return Path(_scratch().name, name)
+
+
+@cache
+def simulated_file(preset: str | Preset) -> Path:
+    path = scratch(f"{abs(hash(preset))}.txt")
+    write_snap(simulate(preset), path)
+    return path

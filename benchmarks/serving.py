@@ -1,0 +1,53 @@
+"""Prediction from a loaded run, through the Python API and the command line."""
+
+from copy import copy
+from itertools import cycle
+
+import polars as pl
+from inputs import scratch
+from measure import Targets, command, median_seconds, once
+
+from lotnext_pyg import LoTNext, NextPOI
+from lotnext_pyg.io.simulator import simulate
+from lotnext_pyg.models.tailrank import TailRank
+
+
+def brief(kind: type, steps: int = 5) -> type:
+    """A model that trains for a few steps, and is saved as its parent. Weights do not affect speed."""
+    members = {
+        "batches": lambda self, fitted: kind.batches(self, fitted)[:steps],
+        "__module__": kind.__module__,
+    }
+    return type(kind.__name__, (kind,), members)
+
+
+def run(targets: Targets) -> None:
+    for preset in ("city", "gowalla"):
+        table = simulate(preset)
+        for kind in (LoTNext, TailRank):
+            measure(targets, f"{preset}, {kind.__name__}", kind, table, large=preset == "gowalla")
+
+
+def measure(targets: Targets, name: str, kind: type, table: pl.DataFrame, large: bool) -> None:
+    def report(label: str, value: float, target: float) -> None:
+        targets.under(f"{name}: {label}", value, target) if large else targets.figure(
+            f"{name}: {label}", value
+        )
+
+    folder, night = scratch(name), table.tail(len(table) // 100)
+    NextPOI(brief(kind), device="cpu").fit(table.head(-len(night)), "all", epochs=1).save(folder)
+    targets.figure(f"{name}: load, s", once(lambda: NextPOI.load(folder, device="cpu")))
+    model, users, rows = NextPOI.load(folder, device="cpu"), cycle(night["user"]), cycle(night.iter_slices(1))
+    targets.figure(f"{name}: the first prediction, s", once(lambda: model.predict(users=[next(users)])))
+    report("one user's top 10, ms", 1e3 * median_seconds(lambda: model.predict(users=[next(users)]), 1), 5)
+    targets.figure(
+        f"{name}: the same after a new check-in, ms",
+        1e3 * median_seconds(lambda: model.predict(next(rows)), 1),
+    )
+    report("all users' top 10, s", median_seconds(model.predict, 1), 2)
+    targets.figure(
+        f"{name}: the same, new places within 5 km, s",
+        once(lambda: model.predict(new_only=True, radius_km=5)),
+    )
+    report("update with 1% new rows, s", median_seconds(lambda: copy(model).update(night), 1), 2)
+    targets.cost(f"{name}: lotnext predict, all users", command("predict", folder))

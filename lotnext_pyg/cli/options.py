@@ -1,0 +1,115 @@
+"""Options that several commands share."""
+
+import inspect
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Context, Option
+
+from lotnext_pyg.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Data = Annotated[str, Argument(help="Check-ins: a CSV, TSV or Parquet file, a folder or a glob.")]
+RunFolder = Annotated[Path, Argument(help="A saved run.")]
+Device = Annotated[str, Option(help="auto (CUDA when present), cpu, cuda or cuda:N.")]
+Seed = Annotated[int, Option(min=0, max=2**63 - 1, help="One seed gives one result on a CPU.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
+AsJson = Annotated[bool, Option("--json", help="Write JSON.")]
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Spell out each parameter whose type is a dataclass as one option for each field."""
+    own = inspect.signature(command).parameters
+    groups = {name: one.annotation for name, one in own.items() if is_dataclass(one.annotation)}
+
+    @wraps(command)
+    def spelled_out(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})  # type: ignore[operator]
+        command(**given)
+
+    parameters = [one for name, one in own.items() if name not in groups]
+    parameters += [one for group in groups.values() for one in inspect.signature(group).parameters.values()]  # type: ignore[arg-type]
+    keywords = [one.replace(kind=one.KEYWORD_ONLY) for one in parameters]
+    spelled_out.__annotations__ = {one.name: one.annotation for one in keywords}
+    spelled_out.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    return spelled_out
+
+
+@dataclass(frozen=True)
+class Reading:
+    columns: Annotated[
+        str | None, Option(metavar="ROLE=NAME,...", help="As in user=Member,time=Day+Clock.")
+    ] = None
+    pois: Annotated[str | None, Option(metavar="FILE", help="A table of each POI's coordinates.")] = None
+    timezone: Annotated[str | None, Option(help="Where the check-ins were made, as in Europe/Paris.")] = None
+    time_format: Annotated[str | None, Option(help="A strftime pattern, or s or ms for Unix times.")] = None
+    encoding: Annotated[str | None, Option(help="The text encoding, if not UTF-8.")] = None
+    skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Drop and count unreadable rows.")] = False
+
+    def read(self, data: str, timezone: str | None = None) -> "pl.DataFrame":
+        from lotnext_pyg.io import read_checkins
+
+        pairs = [pair.partition("=") for pair in self.columns.split(",")] if self.columns else []
+        if not all(equals for _, equals, _ in pairs):
+            raise InputError(f"Cannot read --columns {self.columns}: write it as user=Member,poi=Shop")
+        columns = {role.strip(): name.strip() for role, _, name in pairs}
+        options: dict[str, Any] = vars(self) | {"columns": columns, "timezone": self.timezone or timezone}
+        return read_checkins(data, **options)
+
+
+@dataclass(frozen=True)
+class Filtering:
+    min_poi_visits: Annotated[int, Option(min=0, help="First drop POIs with fewer check-ins.")] = 0
+    min_user_visits: Annotated[int, Option(min=0, help="Then drop users with fewer check-ins.")] = 0
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"Cannot read {path} as TOML: {error}") from None
+    values |= values.pop("settings") if isinstance(values.get("settings"), dict) else {}
+    if isinstance(values.get("columns"), dict):
+        values["columns"] = ",".join(f"{role}={name}" for role, name in values["columns"].items())
+    return {name.replace("-", "_"): value for name, value in values.items()}
+
+
+def _as_defaults(context: Context, path: Path | None) -> Path | None:
+    context.default_map = None if path is None else _read_config(path)
+    return path
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    config: Annotated[
+        Path | None,
+        Option(callback=_as_defaults, is_eager=True, help="Options and model settings, as TOML. Flags win."),
+    ] = None
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="A model setting. May be repeated.")
+    ] = None
+
+    def values(self, context: Context) -> dict[str, Any]:
+        """The file's keys that name no option, then ``--set``."""
+        options = {parameter.name for parameter in context.command.params}
+        settings = {name: value for name, value in (context.default_map or {}).items() if name not in options}
+        for assignment in self.assignments or []:
+            try:
+                settings |= tomllib.loads(assignment)
+            except tomllib.TOMLDecodeError:
+                raise InputError(
+                    f"Cannot read --set {assignment}: write it as window=10 or denoise=false"
+                ) from None
+        return settings
+
+
+def require_new(path: Path | None, overwrite: bool) -> None:
+    if path is not None and path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose a new file, or replace it with --overwrite")

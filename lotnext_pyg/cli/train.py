@@ -1,0 +1,55 @@
+"""``lotnext train``."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Context, Option
+
+from lotnext_pyg.cli.options import Data, Device, Filtering, ModelSettings, Overwrite, Reading, Seed
+
+
+def train(
+    context: Context,
+    data: Data,
+    reading: Reading,
+    filtering: Filtering,
+    settings: ModelSettings,
+    out: Annotated[Path, Option(help="A new folder for the run.")],
+    model: Annotated[str, Option(help="lotnext, tailrank, a baseline, or package.module:Class.")] = "lotnext",
+    protocol: Annotated[str, Option(help="time, paper, or all to hold nothing out.")] = "time",
+    epochs: Annotated[int | None, Option(min=1, help="Fit this many; else validation chooses.")] = None,
+    refit: Annotated[bool, Option(help="Fit on the validation part too.")] = True,
+    seed: Seed = 0,
+    device: Device = "auto",
+    resume: Annotated[bool, Option("--resume", help="Go on from the folder's last checkpoint.")] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a model, test it once, and save the run."""
+    from lotnext_pyg.predictor import NextPOI
+    from lotnext_pyg.predictor.folder import require_free
+    from lotnext_pyg.report import run_summary
+    from lotnext_pyg.training.distributed import is_writer, joined, on_writer
+
+    predictor = NextPOI(model, device=device, **settings.values(context))
+    try:
+        with joined(predictor.device):
+            on_writer(lambda: require_free(out, resume or overwrite))  # before a long read
+            predictor.fit(
+                reading.read(data),
+                protocol,
+                epochs=epochs,
+                refit=refit,
+                seed=seed,
+                out=out,
+                resume=resume,
+                overwrite=overwrite,
+                progress=True,
+                **vars(filtering),
+            )
+            if is_writer():
+                print(run_summary(predictor.metrics))
+                print(f"Saved {out}, which holds these users' location histories.", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("Interrupted. Go on with --resume", file=sys.stderr)
+        raise

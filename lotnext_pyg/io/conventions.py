@@ -1,0 +1,87 @@
+"""Bring later input to the id types and the time convention that a model was trained with."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from lotnext_pyg.errors import InputError
+from lotnext_pyg.io.reader import checked_ids
+
+
+@dataclass(frozen=True)
+class TimeConvention:
+    zone: str | None  # None if the times named no zone
+    local: bool  # whether hours of the day were local, by an offset from UTC
+
+    @classmethod
+    def of(cls, table: pl.DataFrame) -> "TimeConvention":
+        local = "utc_offset" in table and bool((table["utc_offset"] != 0).any())
+        return cls(getattr(table["time"].dtype, "time_zone", None), local)
+
+    @property
+    def timezone(self) -> str | None:
+        """What to read later check-ins with."""
+        return None if self.zone == "UTC" else self.zone
+
+    def conform(self, table: pl.DataFrame) -> pl.DataFrame:
+        zoned = TimeConvention.of(table).zone is not None
+        if self.zone is None and zoned:
+            raise InputError(
+                "These times name a zone, but those that the model was trained on named none, so the two "
+                "cannot be compared. Give them as in training, or train again with --timezone"
+            )
+        if self.zone is not None and not zoned:
+            raise InputError(
+                "These times name no zone, but those that the model was trained on did. Give their --timezone"
+            )
+        if self.local and "utc_offset" not in table:
+            raise InputError(
+                "The model was trained on local hours, but these times are in UTC alone. "
+                "Add a utc_offset column, or give the --timezone where they were made"
+            )
+        return table if self.local else table.drop("utc_offset", strict=False)
+
+
+def conform_ids(values: Iterable[Any] | str | int, known: pl.Series) -> pl.Series:
+    """``values`` in the type of ``known``. The number 7 and the text 007 are one id if the types differ."""
+    if not isinstance(values, pl.Series):
+        values = pl.Series([values] if isinstance(values, str | int) else list(values), strict=False)
+    given = checked_ids(values.rename(known.name))
+    if given.has_nulls():
+        raise InputError(
+            f"A {known.name} id is missing or is not an id: {values.filter(given.is_null())[0]!r}"
+        )
+    if given.dtype == pl.String and given.str.ends_with(".0").any():  # integers that were saved as floats
+        whole = given.str.replace(r"^(\d+)\.0$", "$1")
+        given = whole if known.dtype != pl.String or not known.str.ends_with(".0").any() else given
+    if given.dtype == known.dtype or given.is_empty():
+        return given.cast(known.dtype)
+    if known.dtype == pl.String:
+        spellings = _by_number(
+            known.filter(known.cast(given.dtype, strict=False).is_in(given.implode())), given.dtype
+        )
+        return (
+            given.to_frame()
+            .select(pl.first().replace_strict(*spellings, default=pl.first().cast(pl.String)))
+            .to_series()
+        )
+    numbers = given.cast(known.dtype, strict=False)
+    if numbers.has_nulls():
+        raise InputError(
+            f"The model was trained on {known.name} ids of type {known.dtype}, "
+            f"and {given.filter(numbers.is_null())[0]!r} is not one"
+        )
+    _by_number(given.unique(), known.dtype)
+    return numbers
+
+
+def _by_number(texts: pl.Series, dtype: pl.DataType) -> tuple[pl.Series, pl.Series]:
+    numbers = texts.cast(dtype)
+    if numbers.is_duplicated().any():
+        rivals = texts.filter(numbers == numbers.filter(numbers.is_duplicated())[0]).sort().to_list()
+        raise InputError(
+            f"The {texts.name} ids {rivals} are one number. Give ids as text, both to train and to predict"
+        )
+    return numbers, texts

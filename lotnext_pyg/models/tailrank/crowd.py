@@ -1,0 +1,120 @@
+"""What everyone did in the fitted part."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numba import njit
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from lotnext_pyg.data import Checkins, transition_graph, user_poi_graph
+from lotnext_pyg.data.graphs import VISITS
+from lotnext_pyg.models.tailrank.samples import sample_visits
+from lotnext_pyg.models.tailrank.tally import ANY, HOUR, by_others, starts_of, tally_events
+from lotnext_pyg.models.tailrank.trails import FAR_KM, places_km
+
+_MOST_AT_ONE_SPOT = 256  # more is a placeholder, not a place, and would slow every search near it
+
+
+class Counts(NamedTuple):
+    starts: np.ndarray  # [kinds, P + 1] into `numbers`; these four are the tally
+    numbers: np.ndarray
+    own_starts: np.ndarray  # [kinds, U + 1] into `own_keys`
+    own_keys: np.ndarray
+    visitors: np.ndarray  # [P]
+    place: np.ndarray  # [P, 3] where each POI was first seen
+    successor_starts: np.ndarray  # [P + 1]
+    successors: np.ndarray  # each POI's distinct next POIs, by falling count and then rising distance
+    popular: np.ndarray  # the visited POIs, by falling count
+    sample_starts: np.ndarray  # [P + 1]
+    samples: np.ndarray  # [S, 4] newest first
+
+
+def count_crowd(fitted: Checkins, num_pois: int) -> dict[str, Tensor]:
+    """The arrays of ``Counts``, by name."""
+    fitted = fitted.to("cpu")
+    place, moves, visits = (
+        places_km(fitted.poi_positions(num_pois)),
+        transition_graph(fitted, num_pois),
+        fitted.visits(num_pois),
+    )
+    source, target = moves.edge_index
+    distance = (place[source] - place[target]).square().sum(1).sqrt().nan_to_num(float(FAR_KM))
+    # The bits of a positive float sort as it does, and integers sort much faster.
+    order = ((-moves.edge_weight.long() << 32) + distance.view(torch.int32)).sort(stable=True).indices
+    order = order[source[order].sort(stable=True).indices]
+    return (
+        tally_events(fitted, num_pois)
+        | sample_visits(fitted, num_pois)
+        | {
+            "visitors": user_poi_graph(fitted, num_pois)[VISITS]
+            .edge_index[1]
+            .bincount(minlength=num_pois)
+            .int(),
+            "place": place,
+            "successor_starts": starts_of(source, num_pois),
+            "successors": target[order].int(),
+            "popular": (-visits).sort(stable=True).indices[: visits.count_nonzero()].int(),
+        }
+    )
+
+
+class Crowd:
+    def __init__(self, arrays: dict[str, Tensor]) -> None:
+        self.counts = Counts(**{name: array.cpu().numpy() for name, array in arrays.items()})
+
+    @cached_property
+    def _map(self) -> tuple[KDTree, np.ndarray]:
+        place = self.counts.place
+        pois = np.flatnonzero(np.isfinite(place).all(1))
+        _, spot, sharing = np.unique(
+            place[pois].astype(np.float64) @ (1, np.pi, np.e), return_inverse=True, return_counts=True
+        )
+        pois = pois[sharing[spot] <= _MOST_AT_ONE_SPOT]
+        return KDTree(place[pois], balanced_tree=False), pois
+
+    def nearest(self, user: np.ndarray, place: np.ndarray, count: int) -> np.ndarray:
+        """``[N, count]``: the nearest POIs that other users have visited, padded with -1."""
+        (tree, pois), found = self._map, np.full((len(user), count), -1)
+        pending, asked = np.flatnonzero(np.isfinite(place).all(1)), count + count // 4 + 2
+        while len(pending) and count and len(pois):
+            workers = torch.get_num_threads() if len(pending) > 256 else 1
+            distance, index = tree.query(place[pending], asked, workers=workers)
+            done = _take_known(self.counts, user, pois, pending, distance, index, found)
+            pending, asked = pending[~done], 3 * asked
+        return found
+
+
+@njit(cache=True, nogil=True)
+def _take_known(
+    crowd: Counts,
+    user: np.ndarray,
+    pois: np.ndarray,
+    steps: np.ndarray,
+    distance: np.ndarray,
+    index: np.ndarray,
+    found: np.ndarray,
+) -> np.ndarray:
+    """Fill ``found`` from the tree's answers. Returns which steps had enough of them."""
+    done, taken_at = np.zeros(len(steps), np.bool_), np.empty(found.shape[1])
+    for n, step in enumerate(steps):
+        taken = 0
+        for column in range(index.shape[1]):
+            if index[n, column] == len(pois):  # the tree has no more
+                done[n] = True
+                break
+            poi = pois[index[n, column]]
+            if by_others(crowd, user[step], HOUR, poi, 0, ANY) == 0:
+                continue
+            if taken == found.shape[1]:
+                # A tie across the cut is dropped whole, or the POIs' numbers would decide it.
+                while taken and taken_at[taken - 1] == distance[n, column]:
+                    taken -= 1
+                    found[step, taken] = -1
+                done[n] = True
+                break
+            found[step, taken], taken_at[taken] = poi, distance[n, column]
+            taken += 1
+    return done

@@ -1,0 +1,65 @@
+"""The user's own visits to a candidate."""
+
+from typing import Any
+
+from lotnext_pyg.jit import inner
+from lotnext_pyg.models.tailrank.trails import QUICK_HOURS, Trails, fade, hours_since_previous, km
+
+
+@inner
+def add_own_visit(edge: Any, trails: Trails, row: int, past: int) -> None:
+    """Take in one of the user's visits to the candidate. They come newest first."""
+    here, first = trails.poi[row], trails.first_row[row]
+    age, lately = trails.hours[row] - trails.hours[past], 4 * fade((row - past) / 30)
+    if edge.visits == 0:
+        edge.visits, edge.share = trails.nth_visit[past], 100 * trails.nth_visit[past] / (row - first + 1)
+        edge.since_last, edge.steps_since_last = 60 * age, row - past
+        edge.since_first = 60 * (trails.hours[row] - trails.hours[trails.first_visit[past]])
+        edge.is_here, edge.is_previous = past == row, row > first and trails.poi[row - 1] == trails.poi[past]
+    elif trails.nth_visit[past] == edge.visits - 1:
+        edge.since_second_last = 60 * age
+    edge.visits_day += fade(age / 24)
+    edge.visits_week += fade(age / 168)
+    edge.visits_month += fade(age / 720)
+    edge.visits_lately += lately
+    ahead = trails.clock[past] - trails.clock[row]
+    soon = fade((ahead + 24 * (ahead < -0.25)) / 3)
+    edge.visits_soon += soon
+    edge.visits_soon_lately += soon * lately
+    edge.visits_this_time_lately += 4 * fade((ahead + 0.2) % 24) * fade(age / 300)
+    edge.visits_next_day_of_week += 4 * (-age % 168 < 30) * fade(age / 1000)
+    if past < row and trails.poi[past + 1] == here:
+        edge.moves_back += 1
+    if past == first:
+        return
+
+    # How like the present was the step that led to this visit?
+    origin, gap = past - 1, hours_since_previous(trails, past)
+    apart = abs(trails.clock[origin] - trails.clock[row])
+    same_hour = fade(min(apart, 24 - apart) / 1.5)
+    edge.after_this_hour += same_hour
+    edge.after_this_hour_like_today += same_hour * (
+        (trails.weekday[origin] >= 5) == (trails.weekday[row] >= 5)
+    )
+    edge.after_this_hour_of_week += 4 * same_hour * (trails.weekday[origin] == trails.weekday[row])
+    edge.after_like_gap += (hours_since_previous(trails, origin) < QUICK_HOURS) == (
+        hours_since_previous(trails, row) < QUICK_HOURS
+    )
+    edge.slow_arrivals += gap > 6
+    edge.slow_arrivals_lately += lately * (gap > 6)
+    if edge.last_gap_before == 0:
+        edge.last_gap_before = 1 + 60 * gap
+    away = km(trails.place, origin, trails.place, row)
+    edge.moves_from_near += fade(away / 0.15)
+    edge.moves_from_area += fade(away / 1.5) * same_hour
+    previous = trails.poi[row - 1]
+    if trails.poi[origin] == here:
+        edge.moves += 1
+        edge.latest_move = max(edge.latest_move, 10 / (trails.nth_visit[row] - trails.nth_visit[origin]))
+        edge.moves_lately += lately
+        edge.moves_at_this_hour += 4 * same_hour
+        edge.moves_share += 100 / (trails.nth_visit[row] - 1)
+        edge.moves_from_pair += origin > first and trails.poi[origin - 1] == previous
+        edge.quick_moves += gap < QUICK_HOURS
+    edge.moves_from_previous += past < row and trails.poi[origin] == previous
+    edge.skips += origin > first and trails.poi[origin - 1] == here

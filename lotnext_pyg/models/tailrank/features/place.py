@@ -1,0 +1,50 @@
+"""Where a candidate lies."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from lotnext_pyg.jit import inner
+from lotnext_pyg.models.tailrank.features.names import HABIT_STEPS, UNITS_PER_KM
+from lotnext_pyg.models.tailrank.trails import Trails, before, fade, km
+
+
+@inner
+def add_map(edge: Any, step: Any, trails: Trails, row: int, places: np.ndarray, at: int) -> None:
+    edge.distance = UNITS_PER_KM * km(trails.place, row, places, at)
+    edge.distance_previous = UNITS_PER_KM * km(trails.place, before(trails, row, 1), places, at)
+    edge.distance_home = UNITS_PER_KM * km(trails.place, trails.home[row], places, at)
+    edge.distance_trail = UNITS_PER_KM * min(
+        km(trails.place, before(trails, row, 2), places, at),
+        km(trails.place, before(trails, row, 3), places, at),
+        km(trails.place, before(trails, row, 4), places, at),
+    )
+    # 1 plus the cosine of the turn from the last move, by the law of cosines.
+    a, b, c = step.last_move, edge.distance, edge.distance_previous
+    edge.onward = 1 + min(1, max(-1, (c * c - a * a - b * b) / (2 * a * b + 1)))
+
+
+@inner
+def list_haunts(trails: Trails, row: int, haunts: np.ndarray) -> int:
+    """The user's latest known places, each with how near here the move to it began."""
+    count = 0
+    for past in range(row, before(trails, row, HABIT_STEPS), -1):
+        if np.isfinite(trails.place[past, 0]):
+            for axis in range(3):
+                haunts[axis, count] = trails.place[past, axis]
+            haunts[3, count] = fade(km(trails.place, past - 1, trails.place, row) / 0.3)
+            count += 1
+    return count
+
+
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False)
+def add_familiarity(edge: Any, haunts: np.ndarray, count: int, places: np.ndarray, at: int) -> None:
+    """How often the user has been within about 200 m of the candidate."""
+    x, y, z = places[at, 0], places[at, 1], places[at, 2]
+    around = from_here = np.float32(0)
+    for n in range(count if np.isfinite(x) else 0):
+        a, b, c = haunts[0, n] - x, haunts[1, n] - y, haunts[2, n] - z
+        nearness = np.float32(0.04) / (np.float32(0.04) + a * a + b * b + c * c)
+        around, from_here = around + nearness, from_here + nearness * haunts[3, n]
+    edge.familiar, edge.familiar_from_here = around, from_here

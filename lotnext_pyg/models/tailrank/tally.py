@@ -1,0 +1,82 @@
+"""Counts of what people did, from which any one user's share can be taken out.
+
+An event goes from a POI to a number, whose meaning depends on its kind. Events are kept sorted, once for
+everyone and once for each user, so that a count is the gap between two binary searches.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lotnext_pyg.data import Checkins
+from lotnext_pyg.jit import inner
+
+if TYPE_CHECKING:
+    from lotnext_pyg.models.tailrank.crowd import Counts
+
+HOUR, MOVE = range(2)  # a visit and its hour of the day; a move and the POI that it led to
+ANY = 1 << 32  # above every number; a key is poi * ANY + number
+
+
+def starts_of(labels: Tensor, count: int) -> Tensor:
+    """Where each label begins once they are sorted, and where the last ends."""
+    return torch.cat([labels.new_zeros(1), labels.bincount(minlength=count).cumsum(0)])
+
+
+def tally_events(fitted: Checkins, num_pois: int) -> dict[str, Tensor]:
+    moves = fitted.steps
+    events = {HOUR: (fitted.rows, fitted.hour_of_week % 24), MOVE: (moves, fitted.poi[moves + 1])}
+    columns: dict[str, list[Tensor]] = {"starts": [], "numbers": [], "own_starts": [], "own_keys": []}
+    offset = 0
+    for rows, numbers in events.values():
+        poi, own_starts = fitted.poi[rows], starts_of(fitted.user[rows], fitted.num_users)
+        keys = poi * ANY + numbers
+        columns["starts"].append(offset + starts_of(poi, num_pois))
+        columns["numbers"].append(torch.from_numpy(np.sort(keys.numpy()).astype(np.int32)))  # the low half
+        columns["own_starts"].append(offset + own_starts)
+        columns["own_keys"].append(torch.from_numpy(_sorted_within(keys.numpy(), own_starts.numpy())))
+        offset += len(rows)
+    return {name: (torch.stack if "starts" in name else torch.cat)(parts) for name, parts in columns.items()}
+
+
+def _sorted_within(keys: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    for user in np.flatnonzero(np.diff(starts) > 1):
+        keys[starts[user] : starts[user + 1]].sort()
+    return keys
+
+
+@inner
+def _first_at_least(values: np.ndarray, start: int, stop: int, value: int) -> int:
+    while start < stop:
+        middle = (start + stop) >> 1
+        start, stop = (middle + 1, stop) if values[np.uintp(middle)] < value else (start, middle)
+    return start
+
+
+@inner
+def _between(values: np.ndarray, start: int, stop: int, low: int, high: int) -> int:
+    start = _first_at_least(values, start, stop, low)
+    if start == stop or values[start] >= high:
+        return 0
+    return _first_at_least(values, start, stop, high) - start
+
+
+@inner
+def by_user(crowd: "Counts", user: int, kind: int, poi: int, low: int, high: int) -> int:
+    """The user's own fitted events from ``poi`` to a number in ``[low, high)``. Only ever subtract this."""
+    if user + 1 >= crowd.own_starts.shape[1]:
+        return 0
+    start, stop = crowd.own_starts[kind, user], crowd.own_starts[kind, user + 1]
+    return _between(crowd.own_keys, start, stop, poi * ANY + low, poi * ANY + high)
+
+
+@inner
+def by_others(crowd: "Counts", user: int, kind: int, poi: int, low: int, high: int) -> int:
+    """Other users' fitted events from ``poi`` to a number in ``[low, high)``."""
+    if poi + 1 >= crowd.starts.shape[1]:
+        return 0
+    start, stop = crowd.starts[kind, poi], crowd.starts[kind, poi + 1]
+    events = stop - start if high - low == ANY else _between(crowd.numbers, start, stop, low, high)
+    return events - by_user(crowd, user, kind, poi, low, high) if events else 0

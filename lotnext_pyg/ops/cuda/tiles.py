@@ -1,0 +1,75 @@
+"""What all the GPU kernels share: a square tile of scores, with the width padded to a power of two."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+_PROGRAMS = 1024  # enough to fill the largest GPUs several times over
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Programs form a grid of row blocks by parts of the classes."""
+
+    sizes: tuple[int, int, int]  # N, P, D
+    constants: dict[str, int]
+    blocks: int  # of rows
+    tiles: int  # of classes
+    span: int  # tiles to a part
+
+    @classmethod
+    def of(cls, x: Tensor, weight: Tensor) -> "Tiling":
+        (rows, width), classes = x.shape, len(weight)
+        side = 64 if width <= 64 else 32 if width <= 128 else 16
+        blocks, tiles = triton.cdiv(rows, side), triton.cdiv(classes, side)
+        constants = {"SIDE": side, "PADDED": max(16, triton.next_power_of_2(width))}
+        return cls(
+            (rows, classes, width),
+            constants,
+            blocks,
+            tiles,
+            triton.cdiv(tiles, triton.cdiv(_PROGRAMS, blocks)),
+        )
+
+    @property
+    def parts(self) -> int:
+        return int(triton.cdiv(self.tiles, self.span))
+
+
+@triton.jit
+def block(number: Any, SIDE: tl.constexpr) -> Any:
+    return number * SIDE + tl.arange(0, SIDE)
+
+
+@triton.jit
+def load_rows(matrix: Any, rows: Any, count: Any, width: Any, PADDED: tl.constexpr) -> Any:
+    columns = tl.arange(0, PADDED)
+    inside = (rows[:, None] < count) & (columns[None, :] < width)
+    return tl.load(matrix + rows[:, None].to(tl.int64) * width + columns[None, :], inside, 0.0)
+
+
+@triton.jit
+def store_rows(matrix: Any, values: Any, rows: Any, count: Any, width: Any, PADDED: tl.constexpr) -> None:
+    columns = tl.arange(0, PADDED)
+    inside = (rows[:, None] < count) & (columns[None, :] < width)
+    tl.store(matrix + rows[:, None].to(tl.int64) * width + columns[None, :], values, inside)
+
+
+@triton.jit
+def product(a: Any, b: Any) -> Any:
+    # Three TF32 products give float32's accuracy on the tensor cores.
+    return tl.dot(a, b, input_precision="tf32x3")
+
+
+@triton.jit
+def score_tile(
+    x_block: Any, weight: Any, bias: Any, classes: Any, P: Any, D: Any, PADDED: tl.constexpr
+) -> Any:
+    """The scores, ``-inf`` past the last class, and the weights."""
+    weights = load_rows(weight, classes, P, D, PADDED)
+    return product(x_block, tl.trans(weights)) + tl.load(bias + classes, classes < P, float("-inf"))[
+        None, :
+    ], weights

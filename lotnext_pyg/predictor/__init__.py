@@ -1,0 +1,5 @@
+"""A trained model in the caller's own ids: fit, evaluate, predict, update, save and load."""
+
+from lotnext_pyg.predictor.nextpoi import NextPOI
+
+__all__ = ["NextPOI"]

@@ -1,0 +1,103 @@
+"""A run's ranks and metrics, on its held-out part or on later check-ins."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lotnext_pyg.data import Checkins
+from lotnext_pyg.errors import InputError
+from lotnext_pyg.evaluation import grouped_metrics, rank_steps
+from lotnext_pyg.io.encoding import Ids, decode
+from lotnext_pyg.io.sources import Source
+from lotnext_pyg.models import Model
+from lotnext_pyg.models.baselines.counting import Markov
+from lotnext_pyg.predictor.run import FITTED, TEST, Run
+
+Ranker = Callable[[Model, Checkins, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Scored:
+    run: Run
+    history: Checkins
+    ids: Ids
+    steps: Tensor
+    ranker: Ranker = rank_steps
+
+    @cached_property
+    def ranks(self) -> Tensor:
+        return self.ranker(
+            self.run.model, self.history.to(self.run.device), self.steps.to(self.run.device)
+        ).cpu()
+
+    @cached_property
+    def visits(self) -> Tensor:
+        """Each target's fitted visits."""
+        return F.pad(self.run.visits, (0, len(self.ids.pois) - len(self.run.visits)))[
+            self.history.poi[self.steps + 1]
+        ]
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return grouped_metrics(self.ranks, self.visits)
+
+    @property
+    def markov(self) -> dict[str, Any]:
+        """The counting baseline's metrics on the same steps."""
+        baseline = Markov(self.run.model.num_users, self.run.model.num_pois)
+        baseline.restore({"visits": self.run.visits[: baseline.num_pois]})
+        return grouped_metrics(self.ranker(baseline, self.history, self.steps), self.visits)
+
+    @property
+    def table(self) -> pl.DataFrame:
+        targets = decode(self.history[self.steps + 1], self.ids, self.run.times.zone)
+        return targets.select("user", "time", "poi", rank=self.ranks.numpy())
+
+
+def held_out(run: Run, ranker: Ranker = rank_steps) -> Scored:
+    steps = run.history.steps
+    return Scored(run, run.history, run.ids, steps[run.part[steps + 1] == TEST], ranker)
+
+
+def later(run: Run, source: Source) -> Scored:
+    """Each of these check-ins as a target, after all that is known of its user before it."""
+    new, ids = run.read(source)
+    fitted = run.history[run.part == FITTED]
+    # Without the fitted rows, only the end of the fitted part is known.
+    until = torch.full((len(ids.users),), -torch.inf if run.whole else run.fitted_until, dtype=torch.float64)
+    until.scatter_reduce_(0, fitted.user, fitted.time, "amax")
+    tied = new[new.time == until[new.user]]
+    early = int((new.time < until[new.user]).sum()) + len(tied)
+    if run.whole:  # a new check-in may share the moment of the last fitted one
+        last = fitted[fitted.time == until[fitted.user]]
+        early -= int(
+            (~torch.isin(tied.user * len(ids.pois) + tied.poi, last.user * len(ids.pois) + last.poi)).sum()
+        )
+    if early:
+        raise InputError(
+            f"{early:,} of these {len(new):,} check-ins were fitted, or are older than ones that were, "
+            "so scoring them would flatter the model. Give only later check-ins"
+        )
+    history, _ = run.history[run.rows_of(new.user.unique())].merged(new)
+    steps = history.steps[_among(history, new)[history.steps + 1]]
+    if len(steps) == 0:
+        raise InputError("Nothing to score: each of these check-ins is the first that is known of its user")
+    return Scored(run, history, ids, steps)
+
+
+def _among(history: Checkins, new: Checkins) -> Tensor:
+    """For each row of ``history``, whether ``new`` has its user, time and POI."""
+    rows, wanted = (
+        pl.DataFrame(
+            {name: getattr(checkins, name).numpy() for name in ("user", "time", "poi")}
+        ).with_row_index()
+        for checkins in (history, new)
+    )
+    found = rows.join(wanted, ["user", "time", "poi"], "semi")["index"].cast(pl.Int64).to_torch()
+    return torch.zeros(len(history), dtype=torch.bool).index_fill_(0, found, True)

@@ -1,0 +1,103 @@
+"""Each user's likeliest next POIs."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+import torch
+from torch import Tensor
+
+from lotnext_pyg.data import Checkins
+from lotnext_pyg.errors import InputError, InputWarning
+from lotnext_pyg.evaluation import step_batches
+from lotnext_pyg.io.conventions import conform_ids
+from lotnext_pyg.io.encoding import as_tensor, numbers_of
+from lotnext_pyg.io.sources import Source
+from lotnext_pyg.predictor.filters import Filters, Sieve
+from lotnext_pyg.predictor.run import Run
+
+_Best = tuple[Tensor, Tensor, Tensor, list[str]]  # users [n], POIs [n, k], their log probabilities, reasons
+
+
+@torch.no_grad()
+def suggest(
+    run: Run, source: Source | None, users: Any, k: int, filters: Filters, explain: bool
+) -> pl.DataFrame:
+    if not isinstance(k, int) or k < 1:
+        raise InputError(f"k must be a whole number, at least 1, not {k!r}")
+    new, ids = (None, run.ids) if source is None else run.read(source)
+    names = ids.users
+    if users is not None:
+        asked = conform_ids(users, names).unique(maintain_order=True)
+        if (numbers := numbers_of(asked, names)).has_nulls():
+            names = pl.concat([names, asked.filter(numbers.is_null())])
+            numbers = numbers_of(asked, names)
+        wanted = as_tensor(numbers)
+    else:
+        wanted = (run.history if new is None else new).user.unique_consecutive()
+    if new is None and len(run.history) == 0:
+        raise InputError("This run holds no check-ins. Pass the users' recent ones as history")
+
+    if new is None:
+        history, places = run.on_device, run.places
+        first, after = (run.starts[(wanted + end).clamp(max=len(run.ids.users))] for end in (0, 1))
+    else:
+        known, places = run.history[run.rows_of(wanted)].merged(new)[0], run.places_with(new, ids)
+        history = known.to(run.device).with_catalogue(len(ids.pois))
+        first, after = (torch.searchsorted(known.user, wanted + end) for end in (0, 1))
+    size, seen = run.model.catalogue_size(history), after > first
+    sieve = Sieve(filters, ids.pois[:size], places[:size], run.device)
+    asking = torch.arange(len(wanted))
+    found = list(_best(run, history, asking[seen], (after[seen] - 1).to(run.device), k, sieve, explain))
+    if not seen.all():
+        count, example = int((~seen).sum()), names[int(wanted[~seen][0])]
+        message = f"{count:,} users, such as {example!r}, have no check-in, and get the most visited POIs"
+        warnings.warn(message, InputWarning, 4)
+        found.append(_most_visited(run, asking[~seen], size, k, sieve, explain))
+    found = found or [(asking, asking[:, None], asking[:, None].double(), [])]
+
+    asker, pois, logs = (
+        torch.cat([part.cpu() for part in parts]) for parts in list(zip(*found, strict=True))[:3]
+    )
+    row, column = logs.isfinite().nonzero().T
+    poi, user = pois[row, column], wanted[asker[row]]
+    table = pl.DataFrame(
+        {
+            "user": names.gather(user.numpy()),
+            "rank": column.numpy() + 1,
+            "poi": ids.pois.gather(poi.numpy()),
+            "probability": logs[row, column].double().exp().numpy(),
+            "lat": pl.Series(places[poi, 0].numpy(), nan_to_null=True),
+            "lon": pl.Series(places[poi, 1].numpy(), nan_to_null=True),
+            "known_user": (user < len(run.ids.users)).numpy(),
+        }
+    )
+    if explain:
+        reasons = pl.Series([reason for batch in found for reason in batch[3]], dtype=pl.String)
+        table = table.with_columns(evidence=reasons.gather((row * pois.size(1) + column).numpy()))
+    return table if seen.all() else table[asker[row].sort(stable=True).indices.numpy()]
+
+
+def _best(
+    run: Run, history: Checkins, asker: Tensor, steps: Tensor, k: int, sieve: Sieve, explain: bool
+) -> Iterator[_Best]:
+    done = 0
+    for batch, scores in step_batches(run.model, history, steps):
+        values, pois = sieve.topk(scores, k, history, batch)
+        step = torch.arange(len(batch)).repeat_interleave(pois.size(1))
+        reasons = run.model.explain(history, batch, step, pois.flatten()) if explain else []
+        yield asker[done : done + len(batch)], pois, values - scores.logsumexp()[:, None], reasons
+        done += len(batch)
+
+
+def _most_visited(run: Run, asker: Tensor, size: int, k: int, sieve: Sieve, explain: bool) -> _Best:
+    visits = torch.full((size,), 0.5, dtype=torch.float64)
+    visits[: len(run.visits)] += run.visits[:size]
+    values, pois = sieve.topk_for_nobody((visits / visits.sum()).log().to(run.device), k)
+    reasons = (
+        [f"visited {int(visits[poi]):,} times by all users" for poi in pois[0].tolist()]
+        * len(asker)
+        * explain
+    )
+    return asker, pois.expand(len(asker), -1), values.expand(len(asker), -1), reasons

@@ -1,0 +1,71 @@
+"""What resuming needs, in one file that is replaced after each epoch."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from lotnext_pyg.errors import InputError
+from lotnext_pyg.files import replacing
+
+CHECKPOINT = "checkpoints/last.safetensors"
+
+
+def tensor_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    # Copied, as safetensors refuses tied weights.
+    return save({name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()}, metadata)
+
+
+def require_same(saved: dict[str, Any], wanted: dict[str, Any], folder: Path) -> None:
+    for name, value in wanted.items():
+        if saved.get(name) != value:
+            change = (
+                "the data has changed"
+                if name == "data_hash"
+                else f"{name} was {saved.get(name)!r}, and is now {value!r}"
+            )
+            raise InputError(
+                f"Cannot resume {folder}: {change}. Choose a new folder, or start again with --overwrite"
+            )
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    folder: Path  # the run's
+    identity: dict[str, Any]  # all that decides the result: a run resumes only if none of it has changed
+
+    def save(self, log: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        record = json.dumps({"identity": self.identity, "log": log})
+        content = tensor_bytes(tensors, {"record": record, "sha256": _digest(record, tensors)})
+        with replacing(self.folder / CHECKPOINT) as partial:
+            partial.write_bytes(content)
+
+    def load(self) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
+        path = self.folder / CHECKPOINT
+        if not path.exists():
+            return None
+        try:
+            with safe_open(path, "pt") as file:
+                metadata, names = file.metadata() or {}, file.keys()
+                tensors = {name: file.get_tensor(name).clone() for name in names}
+        except SafetensorError:
+            metadata, tensors = {}, {}
+        if metadata.get("sha256") != _digest(metadata.get("record", ""), tensors):
+            raise InputError(f"The checkpoint {path} is damaged. Start again with --overwrite")
+        record = json.loads(metadata["record"])
+        require_same(record["identity"], self.identity, self.folder)
+        return record["log"], tensors
+
+
+def _digest(record: str, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(record.encode())
+    for name, value in sorted(tensors.items()):
+        digest.update(f"{name}{value.dtype}{list(value.shape)}".encode())
+        digest.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

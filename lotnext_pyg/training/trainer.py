@@ -1,0 +1,117 @@
+"""One model on one stage: its epochs, and all the state that they change."""
+
+from collections import defaultdict
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lotnext_pyg.data import Stage
+from lotnext_pyg.errors import InputError, NotFiniteError
+from lotnext_pyg.models import Model, Settings
+from lotnext_pyg.training.averaging import WeightAverage
+from lotnext_pyg.training.distributed import SharedLoss, process
+from lotnext_pyg.training.progress import track
+from lotnext_pyg.training.replay import CudaCapture, Replayed, Step
+
+
+class Trainer:
+    """A new model, or with ``state``, the one that gave that ``state_dict``."""
+
+    def __init__(
+        self,
+        kind: type[Model],
+        settings: Settings,
+        stage: Stage,
+        device: torch.device,
+        seed: int,
+        state: dict[str, Tensor] | None = None,
+    ) -> None:
+        torch.manual_seed(seed)
+        self.stage, self.device = stage.to(device), device
+        self.model = kind(stage.fitted.num_users, stage.num_pois, settings)
+        self.learns = any(parameter.requires_grad for parameter in self.model.parameters())
+        if self.learns and len(stage.fitted.steps) == 0:
+            raise InputError("Nothing to learn from: no user has two check-ins in the part to be fitted")
+        groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, value in (state or {}).items():
+            group, _, name = key.partition("/")
+            groups[group][name] = value
+        if state is None:
+            self.model.observe(stage.fitted)
+            self.model.to(device).pretrain(self.stage.fitted)
+        else:
+            self.model.restore(groups["model"])
+        self.model.to(device)
+        self.best = groups["best"]  # the state of the best epoch so far
+        if self.learns:
+            self.optimizer, self.average = self.model.optimizer(), WeightAverage(self.model)
+            self.shared = SharedLoss(self.model) if process()[1] > 1 else None
+            self._gradients = _gradient_step(self.model, device, self.shared)
+        if state is not None:
+            self._resume(groups)
+
+    def epoch(self, number: int, progress: bool) -> float:
+        """Train on every batch once, and return the mean loss."""
+        self.model.train()
+        batches = self.model.batches(self.stage.fitted)
+        total = torch.zeros((), device=self.device)
+        with self.shared.epoch() if self.shared else nullcontext():
+            for batch in track(batches, f"Epoch {number}", show=progress):
+                total += self.step(batch)
+                self.average.update(self.model.settings.average_epochs * len(batches))
+        # Checked once an epoch, as reading a loss makes a GPU wait.
+        if not all(values.isfinite().all() for values in (total, *self.average.means)):
+            raise NotFiniteError(f"The loss is not finite in epoch {number}. Try a lower learning_rate")
+        return total.item() / len(batches)
+
+    def step(self, batch: Any) -> Tensor:
+        loss = self._gradients(batch)
+        self.optimizer.step()
+        return loss
+
+    def state_dict(self) -> dict[str, Tensor]:
+        moments = self.optimizer.state_dict()["state"]
+        groups = {
+            "model": self.model.state_dict(),
+            "best": self.best,
+            "optimizer": {
+                f"{index}/{name}": torch.as_tensor(value)
+                for index, values in moments.items()
+                for name, value in values.items()
+                if value is not None
+            },
+            "average": self.average.state_dict(),
+            "random": {"cpu": torch.get_rng_state()}
+            | ({"cuda": torch.cuda.get_rng_state(self.device)} if self.device.type == "cuda" else {}),
+        }
+        return {
+            f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()
+        }
+
+    def _resume(self, groups: dict[str, dict[str, Tensor]]) -> None:
+        moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for key, value in groups["optimizer"].items():
+            index, _, name = key.partition("/")
+            moments[int(index)][name] = value
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        self.average.load_state_dict(groups["average"])
+        torch.set_rng_state(groups["random"]["cpu"])
+        if self.device.type == "cuda" and "cuda" in groups["random"]:
+            torch.cuda.set_rng_state(groups["random"]["cuda"], self.device)
+
+
+def _gradient_step(model: Model, device: torch.device, shared: SharedLoss | None) -> Step:
+    """A function that sets the gradients for a batch, and returns its loss."""
+    replay = device.type == "cuda" and model.replayable and shared is None
+
+    def step(batch: Any) -> Tensor:
+        model.zero_grad(set_to_none=not replay)  # a graph writes to the tensors that it was captured with
+        if shared is not None:
+            return shared(batch)
+        loss = model.loss(batch)
+        loss.backward()
+        return loss.detach()
+
+    return Replayed(step, CudaCapture(device)) if replay else step
