@@ -9,9 +9,20 @@ if TYPE_CHECKING:
     from lotnext_pyg.models import LoTNext
     from lotnext_pyg.nn import LongTailDenoiseConv, LongTailLoss
     from lotnext_pyg.predictor import NextPOI
+    from lotnext_pyg.study import check_model, compare, tune
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "LoTNext", "LongTailDenoiseConv", "LongTailLoss", "NextPOI", "read_checkins"]
+__all__ = [
+    "InputError",
+    "LoTNext",
+    "LongTailDenoiseConv",
+    "LongTailLoss",
+    "NextPOI",
+    "check_model",
+    "compare",
+    "read_checkins",
+    "tune",
+]
 
 # Imported on first use: the layer must not load polars, and `--help` must not load torch.
 _MODULES = {
@@ -20,7 +31,10 @@ _MODULES = {
     "LongTailDenoiseConv": "nn",
     "LongTailLoss": "nn",
     "NextPOI": "predictor",
+    "check_model": "study",
+    "compare": "study",
     "read_checkins": "io",
+    "tune": "study",
 }
 
 

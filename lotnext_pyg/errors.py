@@ -28,3 +28,14 @@ def reported() -> Iterator[None]:
     except (InputError, NotFiniteError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(2) from None
+
+
+@contextmanager
+def needs_extra(name: str) -> Iterator[None]:
+    """Around the imports that one of the package's extras provides."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"This needs {error.name}. Install it with: pip install 'lotnext-pyg[{name}]'"
+        ) from None

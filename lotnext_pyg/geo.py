@@ -27,3 +27,13 @@ def distance_km(a: Tensor, b: Tensor) -> Tensor:
 def within_km(centers: Tensor, points: Tensor, km: float) -> Tensor:
     """``[N, P]``: which of the unit vectors ``points`` lie within ``km`` of each of ``centers``."""
     return centers @ points.T >= math.cos(min(math.pi, km / EARTH_RADIUS_KM)) - 1e-15
+
+
+def pairwise_km(positions: Tensor, others: Tensor | None = None) -> Tensor:
+    """``[..., L, 2]`` and ``[..., W, 2]`` positions to ``[..., L, W]`` distances."""
+    return distance_km(positions.unsqueeze(-2), (positions if others is None else others).unsqueeze(-3))
+
+
+def places_km(position: Tensor) -> Tensor:
+    """Points in space, good to half a metre. Within a city, a straight line is as long as the way round."""
+    return (EARTH_RADIUS_KM * unit_vectors(position)).float()

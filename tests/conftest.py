@@ -8,12 +8,12 @@ import pytest
 import torch
 from hypothesis import settings
 
+if not torch.cuda.is_available():  # before PyG imports Triton
+    os.environ["TRITON_INTERPRET"] = "1"
+
 from lotnext_pyg.cli import main
 from lotnext_pyg.io.encoding import split_table
 from lotnext_pyg.io.simulator import Preset, simulate, write_snap
-
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -2,7 +2,7 @@
 
 import typer
 
-from lotnext_pyg.cli import data, serve, train
+from lotnext_pyg.cli import data, serve, study, train
 from lotnext_pyg.cli.options import with_groups
 from lotnext_pyg.errors import reported
 
@@ -19,6 +19,9 @@ for command in (
     serve.predict,
     serve.update,
     serve.forget,
+    study.compare,
+    study.tune,
+    study.report,
     data.stats,
     data.simulate,
 ):

@@ -19,6 +19,9 @@ Data = Annotated[str, Argument(help="Check-ins: a CSV, TSV or Parquet file, a fo
 RunFolder = Annotated[Path, Argument(help="A saved run.")]
 Device = Annotated[str, Option(help="auto (CUDA when present), cpu, cuda or cuda:N.")]
 Seed = Annotated[int, Option(min=0, max=2**63 - 1, help="One seed gives one result on a CPU.")]
+ModelName = Annotated[str, Option(help="lotnext, tailrank, a baseline, or package.module:Class.")]
+Epochs = Annotated[int | None, Option(min=1, help="Fit this many; else validation chooses.")]
+Refit = Annotated[bool, Option(help="Fit on the validation part too.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
 AsJson = Annotated[bool, Option("--json", help="Write JSON.")]
 
@@ -70,6 +73,20 @@ class Filtering:
     min_user_visits: Annotated[int, Option(min=0, help="Then drop users with fewer check-ins.")] = 0
 
 
+@dataclass(frozen=True)
+class Splitting(Filtering):
+    protocol: Annotated[str, Option(help="time, paper, trajectory, or all to hold nothing out.")] = "time"
+    validation: Annotated[str | None, Option(metavar="FILE", help="A given validation part.")] = None
+    test: Annotated[
+        str | None, Option(metavar="FILE", help="A given test part; DATA is then for training.")
+    ] = None
+
+    def arguments(self, reading: Reading) -> dict[str, Any]:
+        """As ``NextPOI.fit`` takes them."""
+        files = {"validation": self.validation, "test": self.test}
+        return vars(self) | {part: reading.read(file) for part, file in files.items() if file is not None}
+
+
 def _read_config(path: Path) -> dict[str, Any]:
     try:
         values = tomllib.loads(path.read_text("utf-8-sig"))
@@ -102,7 +119,11 @@ class ModelSettings:
         settings = {name: value for name, value in (context.default_map or {}).items() if name not in options}
         for assignment in self.assignments or []:
             try:
-                settings |= tomllib.loads(assignment)
+                for name, value in tomllib.loads(assignment).items():
+                    known = settings.get(name)
+                    settings[name] = (
+                        known | value if isinstance(known, dict) and isinstance(value, dict) else value
+                    )
             except tomllib.TOMLDecodeError:
                 raise InputError(
                     f"Cannot read --set {assignment}: write it as window=10 or denoise=false"

@@ -6,20 +6,30 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from lotnext_pyg.cli.options import Data, Device, Filtering, ModelSettings, Overwrite, Reading, Seed
+from lotnext_pyg.cli.options import (
+    Data,
+    Device,
+    Epochs,
+    ModelName,
+    ModelSettings,
+    Overwrite,
+    Reading,
+    Refit,
+    Seed,
+    Splitting,
+)
 
 
 def train(
     context: Context,
     data: Data,
     reading: Reading,
-    filtering: Filtering,
+    splitting: Splitting,
     settings: ModelSettings,
     out: Annotated[Path, Option(help="A new folder for the run.")],
-    model: Annotated[str, Option(help="lotnext, tailrank, a baseline, or package.module:Class.")] = "lotnext",
-    protocol: Annotated[str, Option(help="time, paper, or all to hold nothing out.")] = "time",
-    epochs: Annotated[int | None, Option(min=1, help="Fit this many; else validation chooses.")] = None,
-    refit: Annotated[bool, Option(help="Fit on the validation part too.")] = True,
+    model: ModelName = "lotnext",
+    epochs: Epochs = None,
+    refit: Refit = True,
     seed: Seed = 0,
     device: Device = "auto",
     resume: Annotated[bool, Option("--resume", help="Go on from the folder's last checkpoint.")] = False,
@@ -37,7 +47,6 @@ def train(
             on_writer(lambda: require_free(out, resume or overwrite))  # before a long read
             predictor.fit(
                 reading.read(data),
-                protocol,
                 epochs=epochs,
                 refit=refit,
                 seed=seed,
@@ -45,7 +54,7 @@ def train(
                 resume=resume,
                 overwrite=overwrite,
                 progress=True,
-                **vars(filtering),
+                **splitting.arguments(reading),
             )
             if is_writer():
                 print(run_summary(predictor.metrics))

@@ -3,6 +3,7 @@
 from lotnext_pyg.data.checkins import Checkins
 from lotnext_pyg.data.graphs import VISITS, transition_graph, user_poi_graph
 from lotnext_pyg.data.protocols import PROTOCOLS, Split, Stage, split_checkins
+from lotnext_pyg.data.trips import TripRule
 from lotnext_pyg.data.windows import Steps, Windows, context_windows, training_windows
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Split",
     "Stage",
     "Steps",
+    "TripRule",
     "Windows",
     "context_windows",
     "split_checkins",

@@ -56,6 +56,11 @@ class Checkins:
         keys, order = ((~after[rows]).cumsum(0) * self.num_pois + self.poi[rows]).sort(stable=True)
         return torch.zeros_like(after).index_fill_(0, rows[order[1:][keys.diff() == 0]], True)
 
+    def revisits(self) -> Tensor:
+        """``[M]``: whether the user has been at this POI before."""
+        keys, order = (self.user * self.num_pois + self.poi).sort(stable=True)
+        return torch.zeros_like(keys, dtype=torch.bool).index_fill_(0, order[1:][keys.diff() == 0], True)
+
     def time_order(self) -> Tensor:
         # torch sorts integers several times faster than floats.
         return (self.time * 1e6).long().sort(stable=True).indices

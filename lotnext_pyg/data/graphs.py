@@ -13,7 +13,7 @@ def user_poi_graph(fitted: Checkins, num_pois: int) -> HeteroData:
     """The bipartite graph with an edge from each user to each POI they visited, weighted by the count."""
     graph = HeteroData()
     graph["user"].num_nodes, graph["poi"].num_nodes = fitted.num_users, num_pois
-    graph[VISITS].edge_index, graph[VISITS].edge_weight = _count_edges(fitted.user, fitted.poi, num_pois)
+    graph[VISITS].edge_index, graph[VISITS].edge_weight = count_edges(fitted.user, fitted.poi, num_pois)
     return graph
 
 
@@ -21,11 +21,11 @@ def transition_graph(fitted: Checkins, num_pois: int) -> Data:
     """The directed graph with an edge p -> q, p != q, weighted by the count of moves from p to q."""
     source, target = fitted.poi[fitted.steps], fitted.poi[fitted.steps + 1]
     moved = source != target
-    edge_index, edge_weight = _count_edges(source[moved], target[moved], num_pois)
+    edge_index, edge_weight = count_edges(source[moved], target[moved], num_pois)
     return Data(edge_index=edge_index, edge_weight=edge_weight, num_nodes=num_pois)
 
 
-def _count_edges(source: Tensor, target: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
+def count_edges(source: Tensor, target: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
     """Distinct edges, sorted by target, and how often each occurs."""
     span = max(num_nodes, int(source.max()) + 1 if len(source) else 0)
     keys, counts = (target * span + source).sort().values.unique_consecutive(return_counts=True)

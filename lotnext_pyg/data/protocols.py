@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 
 from lotnext_pyg.data.checkins import Checkins
+from lotnext_pyg.data.trips import TripRule
 from lotnext_pyg.errors import InputError
 
 TRAIN, VALIDATION, TEST, UNSCORED = range(4)
 PAPER_MIN_CHECKINS = 101
 PAPER_WINDOW = 20
+TRAJECTORY_MIN_CHECKINS = 10
+_TRIPS = TripRule(gap_hours=24)
 
 
 @dataclass(frozen=True)
@@ -72,15 +75,34 @@ def split_checkins(
     """Keep POIs, then users, with enough check-ins, and apply a protocol of ``docs/protocols.md``."""
     if protocol not in PROTOCOLS:
         raise InputError(f"Unknown protocol {protocol!r}: choose from {', '.join(PROTOCOLS)}")
-    rows = checkins.rows if protocol == "paper" else checkins.rows[~checkins.repeats()]
+    rows = checkins.rows[~checkins.repeats()] if protocol in ("time", "all") else checkins.rows
     rows = _at_least(min_poi_visits, checkins.poi, rows, "POI", "the POI filter")
     rows = _at_least(min_user_visits, checkins.user, rows, "user", "the user filter")
     if protocol == "paper":
         needs = "the 'paper' protocol ('time' keeps everyone)"
         rows = _at_least(PAPER_MIN_CHECKINS, checkins.user, rows, "user", needs)
+    if protocol == "trajectory":
+        for noun, owner in (("POI", checkins.poi), ("user", checkins.user)):
+            rows = _at_least(TRAJECTORY_MIN_CHECKINS, owner, rows, noun, "the 'trajectory' protocol")
+        trip = _TRIPS.starts(checkins[rows])
+        rows = rows[_at_least(2, trip, torch.arange(len(rows)), "trip", "the 'trajectory' protocol")]
     kept = checkins[rows]
-    part = PROTOCOLS[protocol](kept)
+    return _numbered(protocol, kept, PROTOCOLS[protocol](kept), rows)
 
+
+def given_split(checkins: Checkins, protocol: str, part: Tensor, trip: Tensor | None) -> Split:
+    """Keep every row, in the part that it came in. ``trip`` numbers each row's trip, if that is known."""
+    if protocol not in ("time", "trajectory"):
+        raise InputError(
+            f"Given test check-ins cannot go with the protocol {protocol!r}. Choose time, to score every "
+            "step, or trajectory, to score the last of each trip"
+        )
+    if protocol == "trajectory":
+        part = _last_of_trips(checkins, part, _TRIPS.starts(checkins) if trip is None else trip)
+    return _numbered(protocol, checkins, part, checkins.rows)
+
+
+def _numbered(protocol: str, kept: Checkins, part: Tensor, rows: Tensor) -> Split:
     order = kept.time_order()
     order = order[part[order].sort(stable=True).indices]
     numbered = replace(kept, user=_renumber(kept.user, order), poi=_renumber(kept.poi, order))
@@ -104,7 +126,25 @@ def _calendar_parts(*tenths: int) -> Callable[[Checkins], Tensor]:
     return parts
 
 
-PROTOCOLS = {"time": _calendar_parts(8, 9), "paper": _paper_parts, "all": _calendar_parts(9)}
+def _trajectory_parts(checkins: Checkins) -> Tensor:
+    return _last_of_trips(checkins, _calendar_parts(8, 9)(checkins), _TRIPS.starts(checkins))
+
+
+def _last_of_trips(checkins: Checkins, part: Tensor, trip: Tensor) -> Tensor:
+    """Of the test rows, leave scored only each trip's last with a known user and POI, if not its first."""
+    fitted = checkins[part < TEST]
+    known = torch.isin(checkins.user, fitted.user) & torch.isin(checkins.poi, fitted.poi)
+    last = torch.zeros_like(trip).scatter_reduce_(0, trip, checkins.rows * known, "amax")
+    scored = (checkins.rows == last[trip]) & (trip.bincount(known.double())[trip] > 1)
+    return part.masked_fill((part == TEST) & ~scored, UNSCORED)
+
+
+PROTOCOLS = {
+    "time": _calendar_parts(8, 9),
+    "paper": _paper_parts,
+    "trajectory": _trajectory_parts,
+    "all": _calendar_parts(9),
+}
 
 
 def _at_least(minimum: int, owner: Tensor, rows: Tensor, noun: str, needed_by: str) -> Tensor:

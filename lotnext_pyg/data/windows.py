@@ -27,7 +27,7 @@ class Windows:
 
     checkins: Checkins
     rows: Tensor  # [B, L]
-    scored: Tensor  # [N] rising flat indices into `rows`: the steps to predict
+    scored: Tensor  # [N] flat indices into `rows`: the steps to predict. In a batch, they rise.
 
     @property
     def steps(self) -> Tensor:

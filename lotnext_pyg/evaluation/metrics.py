@@ -20,8 +20,12 @@ def rank_metrics(ranks: Tensor) -> dict[str, Any]:
     >>> rank_metrics(torch.tensor([1.0, 8.0]))
     {'n': 2, 'acc@1': 0.5, 'acc@5': 0.5, 'acc@10': 1.0, 'acc@20': 1.0, 'mrr': 0.5625}
     """
-    per_step = {f"acc@{k}": ranks <= k for k in CUTOFFS} | {"mrr": 1 / ranks}
-    return {"n": len(ranks)} | {name: _mean(values) for name, values in per_step.items()}
+    return {"n": len(ranks)} | {name: _mean(values) for name, values in step_values(ranks).items()}
+
+
+def step_values(ranks: Tensor) -> dict[str, Tensor]:
+    """What each step adds to each metric."""
+    return {f"acc@{k}": (ranks <= k).double() for k in CUTOFFS} | {"mrr": 1 / ranks}
 
 
 def grouped_metrics(ranks: Tensor, visits: Tensor, tail_threshold: int = TAIL_THRESHOLD) -> dict[str, Any]:

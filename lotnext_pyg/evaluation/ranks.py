@@ -25,18 +25,23 @@ def step_batches(model: Model, history: Checkins, steps: Tensor) -> Iterator[tup
         size = min(size, _BATCH)
 
 
-@torch.no_grad()
 def rank_steps(model: Model, history: Checkins, steps: Tensor) -> Tensor:
     """``[len(steps)]`` float64 ranks over the whole catalogue; infinite for a target outside it."""
-    was_training = model.training
+    return rank_and_suggest(model, history, steps, 0)[0]
+
+
+@torch.no_grad()
+def rank_and_suggest(model: Model, history: Checkins, steps: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """``rank_steps``, and each step's ``k`` best POIs, or all if there are fewer."""
+    was_training, size = model.training, model.num_pois
     model.eval()
-    ranks = [steps.new_empty(0, dtype=torch.float64)]
+    ranks, best = [steps.new_empty(0, dtype=torch.float64)], [steps.new_empty(0, min(k, size))]
     for batch, scores in step_batches(model, history, steps):
         target = history.poi[batch + 1]
-        if model.catalogue_size(history) > model.num_pois:  # all models rank the same POIs
-            scores = scores.among(torch.arange(model.num_pois, device=steps.device))
-        ranks.append(
-            scores.rank(target.clamp(max=model.num_pois - 1)).where(target < model.num_pois, torch.inf)
-        )
+        if model.catalogue_size(history) > size:  # all models rank the same POIs
+            scores = scores.among(torch.arange(size, device=steps.device))
+        ranks.append(scores.rank(target.clamp(max=size - 1)).where(target < size, torch.inf))
+        if k:
+            best.append(scores.topk(min(k, size))[1])
     model.train(was_training)
-    return torch.cat(ranks)
+    return torch.cat(ranks), torch.cat(best)

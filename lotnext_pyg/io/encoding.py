@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from lotnext_pyg.data import Checkins, Split, split_checkins
+from lotnext_pyg.data.protocols import given_split
+from lotnext_pyg.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -92,10 +94,22 @@ def decode(checkins: Checkins, ids: Ids, zone: str | None) -> pl.DataFrame:
 def split_table(
     table: pl.DataFrame, protocol: str, *, min_poi_visits: int = 0, min_user_visits: int = 0
 ) -> tuple[Split, Ids]:
-    """Apply a protocol. Returns the split, and the ids behind its numbers."""
+    """Apply a protocol, or keep the ``part`` that ``join_parts`` gave. Returns the split and its ids."""
     ids = Ids.of(table)
-    checkins, _ = encode(table, ids)
-    split = split_checkins(checkins, protocol, min_poi_visits=min_poi_visits, min_user_visits=min_user_visits)
+    checkins, rows = encode(table, ids)
+    if "part" not in table:
+        split = split_checkins(
+            checkins, protocol, min_poi_visits=min_poi_visits, min_user_visits=min_user_visits
+        )
+    elif min_poi_visits or min_user_visits:
+        raise InputError("A given split stands as it is: leave out the filters on POIs and users")
+    else:
+        trip = None
+        if "trip" in table and not table["trip"].has_nulls():
+            trip = as_tensor(
+                table.select(pl.struct("user", "part", "trip").rank("dense").cast(pl.Int64) - 1).to_series()
+            )[rows]
+        split = given_split(checkins, protocol, as_tensor(table["part"])[rows], trip)
     users = _renumbered(ids.users, checkins.user[split.source_rows], split.checkins.user)
     pois = _renumbered(ids.pois, checkins.poi[split.source_rows], split.checkins.poi)
     return split, Ids(users, pois, ids.categories)

@@ -34,7 +34,7 @@ def read_checkins(
     encoding: str | None = None,
     skip_bad_rows: bool = False,
 ) -> pl.DataFrame:
-    """Read check-ins as ``user, poi, time, lat, lon``, with ``utc_offset`` and ``category`` if given.
+    """Read check-ins as ``user, poi, time, lat, lon``, and ``utc_offset, category, trip`` if given.
 
     Rows come back oldest first. ``docs/data.md`` lists the formats.
 
@@ -67,6 +67,7 @@ def read_checkins(
             times["time"],
             *_places(given),
             *times.drop("time"),
+            *([given["trip"].cast(pl.String)] if "trip" in given else []),
         ]
     )
     faults = {role: table[role].is_null() for role in CHECKIN_KEYS}

@@ -5,6 +5,7 @@ from lotnext_pyg.models.lotnext import LoTNext, LoTNextSettings
 from lotnext_pyg.models.registry import MODELS, model_class, model_name
 from lotnext_pyg.models.scores import Background, DenseScores, LinearScores, Scores, SparseScores
 from lotnext_pyg.models.vectors import UserVectors, Vectors
+from lotnext_pyg.models.windowed import WindowModel, WindowSettings
 
 __all__ = [
     "MODELS",
@@ -19,6 +20,8 @@ __all__ = [
     "SparseScores",
     "UserVectors",
     "Vectors",
+    "WindowModel",
+    "WindowSettings",
     "model_class",
     "model_name",
 ]

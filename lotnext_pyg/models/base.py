@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from lotnext_pyg.data import Checkins, Steps
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.models.scores import DenseScores, Scores
+from lotnext_pyg.models.vectors import UserVectors
 
 T = TypeVar("T")
 
@@ -24,6 +25,11 @@ class Settings:
     max_epochs: int = 30
     patience: int = 3  # epochs without a better validation MRR before the search stops
     average_epochs: float = 1.0  # the span of the running mean of the weights; 0 turns it off
+    # What `lotnext tune` tries, beside the defaults.
+    choices: ClassVar[dict[str, tuple[Any, ...]]] = {
+        "learning_rate": (0.001, 0.003, 0.01, 0.03),
+        "weight_decay": (0.0, 1e-5, 1e-3, 0.1),
+    }
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -34,12 +40,18 @@ class Settings:
                 )
             if kind in (int, float) and not 0 <= value < float("inf"):
                 raise InputError(f"The setting {field.name} must be finite and not negative, not {value!r}")
+            if "dropout" in field.name and value > 1:
+                raise InputError(f"The setting {field.name} must lie in [0, 1], not {value!r}")
         self.require_positive("learning_rate", "max_epochs", "patience")
 
     def require_positive(self, *names: str) -> None:
         for name in names:
             if getattr(self, name) == 0:
                 raise InputError(f"The setting {name} must be above 0")
+
+    def require_multiple(self, name: str, factor: int) -> None:
+        if getattr(self, name) % factor:
+            raise InputError(f"The setting {name} must be a multiple of {factor}")
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> Self:
@@ -106,6 +118,16 @@ class Model(nn.Module):
 
     def drop_visits(self) -> None:
         """Empty any buffer that lists where each user went. The model must still score."""
+
+    def forget(self, users: Tensor) -> None:
+        """Clear what was learned for these fitted users alone."""
+        for table in self.modules():
+            if isinstance(table, UserVectors):
+                table.weight.detach()[users] = 0
+
+    def empty_buffers(self, *names: str) -> None:
+        for name in names:
+            self.register_buffer(name, self.get_buffer(name)[..., :0].clone())
 
     def constant(self, name: str, compute: Callable[[], T]) -> T:
         """``compute()``, which reads only the model's state. Kept, out of training, until that changes."""

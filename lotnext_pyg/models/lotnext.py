@@ -1,6 +1,7 @@
 """LoTNext, from "Taming the Long Tail in Human Mobility Prediction" (Xu et al., NeurIPS 2024)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -13,16 +14,14 @@ from lotnext_pyg.data import (
     VISITS,
     Checkins,
     Windows,
-    context_windows,
-    training_windows,
     transition_graph,
     user_poi_graph,
 )
 from lotnext_pyg.data.checkins import WEEK_HOURS
 from lotnext_pyg.errors import InputError
-from lotnext_pyg.models.base import Model, Settings
 from lotnext_pyg.models.scores import LinearScores
 from lotnext_pyg.models.vectors import UserVectors, Vectors, look_up
+from lotnext_pyg.models.windowed import WindowModel, WindowSettings
 from lotnext_pyg.nn import CausalTransformer, LongTailDenoiseConv, LongTailLoss, LossWeights, SpatialAttention
 from lotnext_pyg.nn.edge_mlp import NEGATIVE_SLOPE
 from lotnext_pyg.nn.edges import Edges
@@ -30,10 +29,9 @@ from lotnext_pyg.nn.gather_sum import gather_sum
 
 
 @dataclass(frozen=True, kw_only=True)
-class LoTNextSettings(Settings):
+class LoTNextSettings(WindowSettings):
     channels: int = 10  # d_p and d_u
     time_channels: int = 6  # d_t
-    window: int = 20
     blocks: int = 2
     heads: int = 2
     feedforward: int = 32
@@ -46,25 +44,33 @@ class LoTNextSettings(Settings):
     pairwise_distance: bool = True  # False is Eq. 3-4 as printed
     adjustment: float = 1.2  # tau, Eq. 9
     tail_boost: float = 0.0  # how much of that adjustment is added when ranking
-    batch_size: int = 0  # windows; 0 chooses from the size of the data
     # The paper's ablations, each made by turning one of these off.
     denoise: bool = True
     long_tail_loss: bool = True
     cross_entropy: bool = True
     time_task: bool = True
+    choices: ClassVar = {
+        "learning_rate": (0.003, 0.01, 0.03),
+        "channels": (10, 22, 42),
+        "poi_dropout": (0.0, 0.2, 0.4, 0.6),
+        "output_dropout": (0.0, 0.1, 0.3),
+        "distance_decay": (0.1, 1.0, 10.0, 100.0),
+        "threshold": (0.3, 0.5, 0.7),
+        "adjustment": (0.6, 1.2, 1.8),
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("channels", "time_channels", "window", "heads", "feedforward")
+        self.require_positive("channels", "time_channels", "heads", "feedforward")
         if not (self.long_tail_loss or self.cross_entropy):
             raise InputError("Keep at least one of long_tail_loss and cross_entropy on")
         if (self.channels + self.time_channels) % self.heads:
             raise InputError("heads must divide channels + time_channels")
-        if max(self.threshold, self.dropout, self.poi_dropout, self.output_dropout) > 1:
-            raise InputError("threshold and the dropout rates must lie in [0, 1]")
+        if self.threshold > 1:
+            raise InputError("The setting threshold must lie in [0, 1]")
 
 
-class LoTNext(Model):
+class LoTNext(WindowModel):
     """Two GCNs embed the POIs, a causal Transformer reads a window of them, a linear layer scores."""
 
     settings_class = LoTNextSettings
@@ -182,24 +188,17 @@ class LoTNext(Model):
             loss = loss + self.settings.edge_loss * self.visit_conv.edge_loss(nodes, self.visit_index)
         return loss
 
-    def batches(self, fitted: Checkins) -> list[Windows]:
-        # The paper's 200 windows would give a small data set too few updates an epoch.
-        batch_size = self.settings.batch_size or min(200, max(32, len(fitted) // 5000))
-        return training_windows(fitted, self.settings.window, batch_size)
-
     def loss(self, batch: Windows) -> Tensor:
         following = batch.steps + 1
         return self.joint_loss(
             self(batch), batch.checkins.poi[following], batch.checkins.hour_of_week[following]
         )
 
-    def score(self, history: Checkins, steps: Tensor) -> LinearScores:
-        hidden = self(context_windows(history, steps, self.settings.window))
+    def score_windows(self, windows: Windows) -> LinearScores:
         bias = self.long_tail.adjust(self.poi_head.bias, self.settings.tail_boost)
-        return LinearScores(hidden, self.poi_head.weight, bias)
+        return LinearScores(self(windows), self.poi_head.weight, bias)
 
     @torch.no_grad()
     def drop_visits(self) -> None:
         self.register_buffer("frozen_pois", self.embed_pois())
-        for graph in ("visit_index", "visit_count", "move_index", "move_weight"):
-            self.register_buffer(graph, getattr(self, graph)[..., :0].clone())
+        self.empty_buffers("visit_index", "visit_count", "move_index", "move_weight")

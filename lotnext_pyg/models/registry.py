@@ -11,6 +11,16 @@ MODELS = {
     "popular": "lotnext_pyg.models.baselines.counting:Popular",
     "personal": "lotnext_pyg.models.baselines.counting:Personal",
     "markov": "lotnext_pyg.models.baselines.counting:Markov",
+    "st-rnn": "lotnext_pyg.models.baselines.st_rnn:STRNN",
+    "deepmove": "lotnext_pyg.models.baselines.deepmove:DeepMove",
+    "lbsn2vec": "lotnext_pyg.models.baselines.lbsn2vec:LBSN2Vec",
+    "lightgcn": "lotnext_pyg.models.baselines.lightgcn:LightGCN",
+    "lstpm": "lotnext_pyg.models.baselines.lstpm:LSTPM",
+    "flashback": "lotnext_pyg.models.baselines.flashback:Flashback",
+    "stan": "lotnext_pyg.models.baselines.stan:STAN",
+    "getnext": "lotnext_pyg.models.baselines.getnext:GETNext",
+    "graph-flashback": "lotnext_pyg.models.baselines.graph_flashback:GraphFlashback",
+    "snpm": "lotnext_pyg.models.baselines.snpm:SNPM",
 }
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
 from lotnext_pyg.errors import NotFiniteError
@@ -71,6 +72,9 @@ class DenseScores(Scores):
     def dense(self, steps: slice) -> Tensor:
         return self.values[steps]
 
+    def cross_entropy(self, poi: Tensor) -> Tensor:
+        return F.cross_entropy(self.values, poi, reduction="none")
+
 
 @dataclass(frozen=True)
 class LinearScores(Scores):
@@ -79,6 +83,14 @@ class LinearScores(Scores):
     x: Tensor  # [N, D]
     weight: Tensor  # [P, D]
     bias: Tensor  # [P]
+
+    @classmethod
+    def of(cls, head: nn.Linear, x: Tensor) -> "LinearScores":
+        return cls(x, head.weight, head.bias)
+
+    @classmethod
+    def unbiased(cls, x: Tensor, weight: Tensor) -> "LinearScores":
+        return cls(x, weight, weight.new_zeros(len(weight)))
 
     def at(self, poi: Tensor) -> Tensor:
         return (self.x * self.weight.index_select(0, poi)).sum(1) + self.bias.index_select(0, poi)

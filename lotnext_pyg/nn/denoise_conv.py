@@ -242,7 +242,7 @@ class LongTailDenoiseConv(MessagePassing):
     def _directed_logits(self, start: Tensor, end: OptTensor, edge_index: Tensor, num_ends: int) -> Tensor:
         # In half precision, scores would tie at 1 and degrees would stop counting.
         stored = self.score_out.weight.dtype
-        with torch.autocast(start.device.type, enabled=False):
+        with torch.autocast("cpu" if start.is_meta else start.device.type, enabled=False):
             left = self.score_source(start.to(stored)).to(torch.promote_types(stored, torch.float32))
             right = (
                 left.new_zeros(num_ends, left.size(1)) if end is None else self.score_target(end.to(stored))

@@ -23,7 +23,7 @@ def best_edges(logit: Tensor, node: Tensor, neighbor: Tensor, num_nodes: int, nu
 
     Ties go to the lowest neighbor index, so the order of the edges does not matter.
     """
-    if kernels := edge_kernels(logit, len(logit)):
+    if kernels := edge_kernels(logit, logit.size(0)):
         return kernels.best_edges(logit, node, neighbor, num_nodes)
     best = logit.new_full((num_nodes,), -float("inf")).scatter_reduce_(0, node, logit, "amax")
     contender = neighbor.where(logit == best.index_select(0, node), num_neighbors)

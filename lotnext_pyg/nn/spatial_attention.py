@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from lotnext_pyg.geo import distance_km
+from lotnext_pyg.geo import pairwise_km
 
 _EPS = 1e-10
 
@@ -32,13 +32,22 @@ class SpatialAttention(nn.Module):
     def forward(self, x: Tensor, position: Tensor) -> Tensor:
         if position.shape != (*x.shape[:-1], 2):
             raise ValueError(f"Expected position {[*x.shape[:-1], 2]}, got {list(position.shape)}")
-        km = distance_km(position.unsqueeze(-2), position.unsqueeze(-3))
-        nearness = (-self.distance_decay * km).exp().nan_to_num(0.0)
-        itself = torch.eye(x.size(-2), dtype=torch.bool, device=x.device)
-        weight = (nearness.masked_fill(itself, 1.0) + _EPS).tril()
+        weight = nearness(position, self.distance_decay)
         if not self.pairwise:
-            weight = weight.sum(-1).unsqueeze(-2).expand_as(weight).tril()
-        return (weight / weight.sum(-1, keepdim=True)).to(x.dtype) @ x
+            weight = (weight + _EPS).tril().sum(-1).unsqueeze(-2).expand_as(weight)
+        return mean_so_far(x, weight)
 
     def extra_repr(self) -> str:
         return f"distance_decay={self.distance_decay}, pairwise={self.pairwise}"
+
+
+def nearness(position: Tensor, decay: float) -> Tensor:
+    """``[..., L, L]``: exp(-decay x km) between each two steps."""
+    itself = torch.eye(position.size(-2), dtype=torch.bool, device=position.device)
+    return (-decay * pairwise_km(position)).exp().nan_to_num(0.0).masked_fill(itself, 1.0)
+
+
+def mean_so_far(x: Tensor, weight: Tensor) -> Tensor:
+    """For each step, the mean of those up to it, under its row of ``[..., L, L]`` weights."""
+    weight = (weight + _EPS).tril()
+    return (weight / weight.sum(-1, keepdim=True)).to(x.dtype) @ x

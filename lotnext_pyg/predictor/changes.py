@@ -58,9 +58,7 @@ def without_users(run: Run, users: Any) -> Run:
         if run.whole
         else replace(run, model=_copy(run))
     )
-    for table in run.model.modules():
-        if isinstance(table, UserVectors):
-            table.weight.detach()[gone[gone < len(table.weight)]] = 0
+    run.model.forget(gone[gone < run.model.num_users].to(run.device))
     return run
 
 

@@ -5,15 +5,17 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import polars as pl
 import torch
 
 import lotnext_pyg
 from lotnext_pyg.data import Split, protocols
-from lotnext_pyg.errors import InputWarning
+from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.files import remove_scratch
+from lotnext_pyg.io import read_checkins
 from lotnext_pyg.io.conventions import TimeConvention
 from lotnext_pyg.io.encoding import Ids, split_table
+from lotnext_pyg.io.parts import join_parts
+from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, Settings, model_name
 from lotnext_pyg.predictor.folder import checked_files, is_run, open_run, save_run
 from lotnext_pyg.predictor.run import CONTEXT, FITTED, TEST, Run
@@ -32,13 +34,32 @@ class Prepared:
     times: TimeConvention
 
     @classmethod
-    def of(cls, table: pl.DataFrame, protocol: str, **filters: int) -> "Prepared":
+    def of(
+        cls,
+        checkins: Source,
+        protocol: str = "time",
+        *,
+        validation: Source | None = None,
+        test: Source | None = None,
+        min_poi_visits: int = 0,
+        min_user_visits: int = 0,
+    ) -> "Prepared":
+        table = read_checkins(checkins)
+        if test is not None:
+            zone = TimeConvention.of(table).timezone
+            middle = None if validation is None else read_checkins(validation, timezone=zone)
+            table = join_parts(table, middle, read_checkins(test, timezone=zone))
+        elif validation is not None:
+            raise InputError("A validation part needs a test part too: give --test")
         if table["lat"].count() == 0:
             message = (
                 "No check-in has coordinates, so no distance is used. To name them: --columns lat=A,lon=B"
             )
             warnings.warn(message, InputWarning, 3)
-        return cls(*split_table(table, protocol, **filters), TimeConvention.of(table))
+        return cls(
+            *split_table(table, protocol, min_poi_visits=min_poi_visits, min_user_visits=min_user_visits),
+            TimeConvention.of(table),
+        )
 
 
 @dataclass(frozen=True)

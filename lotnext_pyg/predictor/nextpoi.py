@@ -9,7 +9,6 @@ from typing import Any, Self
 import polars as pl
 
 from lotnext_pyg.errors import InputError
-from lotnext_pyg.io import read_checkins
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, model_class
 from lotnext_pyg.predictor import changes, scoring
@@ -59,6 +58,8 @@ class NextPOI:
         checkins: Source,
         protocol: str = "time",
         *,
+        validation: Source | None = None,
+        test: Source | None = None,
         epochs: int | None = None,
         refit: bool = True,
         seed: int = 0,
@@ -71,6 +72,7 @@ class NextPOI:
     ) -> Self:
         """Train, and score the protocol's test part once. ``protocol="all"`` holds nothing out.
 
+        With ``test``, and perhaps ``validation``, that split stands and ``checkins`` is the training part.
         With ``out``, keep checkpoints in that folder and save the run there. ``resume`` goes on from them.
         """
         if resume and (out is None or overwrite):
@@ -78,7 +80,12 @@ class NextPOI:
         if out is not None:
             on_writer(lambda: require_free(out, resume or overwrite))
         data = Prepared.of(
-            read_checkins(checkins), protocol, min_poi_visits=min_poi_visits, min_user_visits=min_user_visits
+            checkins,
+            protocol,
+            validation=validation,
+            test=test,
+            min_poi_visits=min_poi_visits,
+            min_user_visits=min_user_visits,
         )
         experiment = Experiment(data, self.kind, self.settings, self.device, seed, epochs, refit)
         self._run = (

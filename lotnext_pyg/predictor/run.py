@@ -14,6 +14,7 @@ from lotnext_pyg.io.conventions import TimeConvention, conform_ids
 from lotnext_pyg.io.encoding import Ids, as_tensor, encode, numbers_of
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model
+from lotnext_pyg.models.baselines.counting import Popular
 
 # What a row of the history is to the model: counted or learned from, a test target, or only read.
 PARTS = ("fitted", "test", "context")
@@ -44,6 +45,12 @@ class Run:
     def starts(self) -> Tensor:
         """Where each user's rows start, and where the last user's end."""
         return torch.searchsorted(self.history.user, torch.arange(len(self.ids.users) + 1))
+
+    def counting(self, kind: type[Popular]) -> Popular:
+        """A counting baseline, as if fitted on the same check-ins."""
+        baseline = kind(self.model.num_users, self.model.num_pois)
+        baseline.restore({"visits": self.visits[: baseline.num_pois]})
+        return baseline
 
     def rows_of(self, users: Tensor) -> Tensor:
         """The rows of these distinct users, some of whom may be new."""

@@ -50,9 +50,7 @@ class Scored:
     @property
     def markov(self) -> dict[str, Any]:
         """The counting baseline's metrics on the same steps."""
-        baseline = Markov(self.run.model.num_users, self.run.model.num_pois)
-        baseline.restore({"visits": self.run.visits[: baseline.num_pois]})
-        return grouped_metrics(self.ranker(baseline, self.history, self.steps), self.visits)
+        return grouped_metrics(self.ranker(self.run.counting(Markov), self.history, self.steps), self.visits)
 
     @property
     def table(self) -> pl.DataFrame:

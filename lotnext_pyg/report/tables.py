@@ -34,6 +34,13 @@ PAPER_TABLE_1 = {
     }.items()
 }
 _METRICS = {"acc@1": "Acc@1", "acc@5": "Acc@5", "acc@10": "Acc@10", "acc@20": "Acc@20", "mrr": "MRR"}
+METRIC_NAMES = _METRICS | {
+    "ndcg@5": "NDCG@5",
+    "ndcg@10": "NDCG@10",
+    "tail_share@1": "Tail share of the top 1",
+    "tail_share@10": "Tail share of the top 10",
+    "coverage@10": "Coverage of the top 10",
+}
 
 
 def statistics_table(columns: Mapping[str, Mapping[str, Any]]) -> str:

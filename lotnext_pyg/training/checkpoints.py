@@ -22,7 +22,12 @@ def tensor_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = N
     return save({name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()}, metadata)
 
 
-def require_same(saved: dict[str, Any], wanted: dict[str, Any], folder: Path) -> None:
+def require_same(
+    saved: dict[str, Any],
+    wanted: dict[str, Any],
+    folder: Path,
+    advice: str = "Choose a new folder, or start again with --overwrite",
+) -> None:
     for name, value in wanted.items():
         if saved.get(name) != value:
             change = (
@@ -30,9 +35,7 @@ def require_same(saved: dict[str, Any], wanted: dict[str, Any], folder: Path) ->
                 if name == "data_hash"
                 else f"{name} was {saved.get(name)!r}, and is now {value!r}"
             )
-            raise InputError(
-                f"Cannot resume {folder}: {change}. Choose a new folder, or start again with --overwrite"
-            )
+            raise InputError(f"Cannot resume {folder}: {change}. {advice}")
 
 
 @dataclass(frozen=True)

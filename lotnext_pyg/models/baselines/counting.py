@@ -1,6 +1,7 @@
 """Baselines that count, and learn nothing. Scores are logs of counts, so their softmax gives shares."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -55,6 +56,7 @@ class Personal(Popular):
 class MarkovSettings(Settings):
     half_life: float = 50.0  # check-ins after which a visit counts half
     move_weight: float = 2.0  # what a move from the current POI adds, in fresh visits
+    choices: ClassVar = {"half_life": (10.0, 25.0, 50.0, 100.0, 300.0), "move_weight": (0.5, 1.0, 2.0, 4.0)}
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from lotnext_pyg.data import Checkins, transition_graph, user_poi_graph
 from lotnext_pyg.data.graphs import VISITS
+from lotnext_pyg.geo import places_km
 from lotnext_pyg.models.tailrank.samples import sample_visits
 from lotnext_pyg.models.tailrank.tally import ANY, HOUR, by_others, starts_of, tally_events
-from lotnext_pyg.models.tailrank.trails import FAR_KM, places_km
+from lotnext_pyg.models.tailrank.trails import FAR_KM
 
 _MOST_AT_ONE_SPOT = 256  # more is a placeholder, not a place, and would slow every search near it
 

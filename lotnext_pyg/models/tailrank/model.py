@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -32,6 +33,12 @@ class TailRankSettings(Settings):
     weight_decay: float = 0.05
     max_epochs: int = 8
     patience: int = 4
+    choices: ClassVar = {
+        "channels": (32, 64, 128),
+        "batch_size": (64, 128, 256),
+        "learning_rate": (0.002, 0.005, 0.01),
+        "weight_decay": (0.0, 0.05, 0.2),
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()

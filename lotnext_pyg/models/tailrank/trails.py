@@ -5,10 +5,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from numba import njit
-from torch import Tensor
 
 from lotnext_pyg.data import Checkins
-from lotnext_pyg.geo import EARTH_RADIUS_KM, unit_vectors
+from lotnext_pyg.geo import places_km
 from lotnext_pyg.jit import inner
 
 
@@ -29,11 +28,6 @@ class Trails(NamedTuple):
 
 
 _CACHE: WeakKeyDictionary[Checkins, Trails] = WeakKeyDictionary()
-
-
-def places_km(position: Tensor) -> Tensor:
-    """Points in space, good to half a metre. Within a city, a straight line is as long as the way round."""
-    return (EARTH_RADIUS_KM * unit_vectors(position)).float()
 
 
 def trails_of(checkins: Checkins) -> Trails:

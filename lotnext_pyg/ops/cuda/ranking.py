@@ -1,7 +1,5 @@
 """Rank and top-k: the tile loop with a comparison, or a maximum."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -47,15 +45,15 @@ def topk(x: Tensor, weight: Tensor, bias: Tensor, k: int) -> tuple[Tensor, Tenso
 
 @triton.jit
 def rank_kernel(
-    x: Any,
-    weight: Any,
-    bias: Any,
-    target: Any,
-    out: Any,
-    N: Any,
-    P: Any,
-    D: Any,
-    span: Any,
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    target: tl.tensor,
+    out: tl.tensor,
+    N: tl.tensor,
+    P: tl.tensor,
+    D: tl.tensor,
+    span: tl.tensor,
     SIDE: tl.constexpr,
     PADDED: tl.constexpr,
 ) -> None:
@@ -76,14 +74,14 @@ def rank_kernel(
 
 @triton.jit
 def peak_kernel(
-    x: Any,
-    weight: Any,
-    bias: Any,
-    out: Any,
-    N: Any,
-    P: Any,
-    D: Any,
-    span: Any,
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    N: tl.tensor,
+    P: tl.tensor,
+    D: tl.tensor,
+    span: tl.tensor,
     SIDE: tl.constexpr,
     PADDED: tl.constexpr,
 ) -> None:

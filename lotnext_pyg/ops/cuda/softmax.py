@@ -1,7 +1,5 @@
 """Log normalisers and their gradients, two softmaxes for each tile of scores. No atomics, so runs repeat."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -55,27 +53,27 @@ def logsumexp_backward(
 
 
 @triton.jit
-def _shifted(scores: Any, offset: Any, classes: Any, P: Any) -> Any:
+def _shifted(scores: tl.tensor, offset: tl.tensor, classes: tl.tensor, P: tl.tensor) -> tl.tensor:
     return scores + tl.load(offset + classes, classes < P, 0.0)[None, :]
 
 
 @triton.jit
-def _accumulate(scores: Any, peak: Any, total: Any) -> Any:
+def _accumulate(scores: tl.tensor, peak: tl.tensor, total: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     highest = tl.maximum(peak, tl.max(scores, 1))
     return highest, total * tl.exp(peak - highest) + tl.sum(tl.exp(scores - highest[:, None]), 1)
 
 
 @triton.jit
 def forward_kernel(
-    x: Any,
-    weight: Any,
-    bias: Any,
-    offsets: Any,
-    out: Any,
-    N: Any,
-    P: Any,
-    D: Any,
-    span: Any,
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    offsets: tl.tensor,
+    out: tl.tensor,
+    N: tl.tensor,
+    P: tl.tensor,
+    D: tl.tensor,
+    span: tl.tensor,
     SIDE: tl.constexpr,
     PADDED: tl.constexpr,
 ) -> None:
@@ -93,32 +91,41 @@ def forward_kernel(
 
 
 @triton.jit
-def _softmax_grad(scores: Any, lse: Any, grad: Any, rows: Any, N: Any) -> Any:
+def _softmax_grad(
+    scores: tl.tensor, lse: tl.tensor, grad: tl.tensor, rows: tl.tensor, N: tl.tensor
+) -> tl.tensor:
     normaliser = tl.load(lse + rows, rows < N, float("inf"))
     return tl.exp(scores - normaliser[:, None]) * tl.load(grad + rows, rows < N, 0.0)[:, None]
 
 
 @triton.jit
 def _grad_scores(
-    scores: Any, offsets: Any, lse: Any, grad: Any, rows: Any, classes: Any, N: Any, P: Any
-) -> Any:
+    scores: tl.tensor,
+    offsets: tl.tensor,
+    lse: tl.tensor,
+    grad: tl.tensor,
+    rows: tl.tensor,
+    classes: tl.tensor,
+    N: tl.tensor,
+    P: tl.tensor,
+) -> tl.tensor:
     first = _softmax_grad(_shifted(scores, offsets, classes, P), lse, grad, rows, N)
     return first + _softmax_grad(_shifted(scores, offsets + P, classes, P), lse + N, grad + N, rows, N)
 
 
 @triton.jit
 def row_grad_kernel(
-    x: Any,
-    weight: Any,
-    bias: Any,
-    offsets: Any,
-    lse: Any,
-    grad: Any,
-    out: Any,
-    N: Any,
-    P: Any,
-    D: Any,
-    span: Any,
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    offsets: tl.tensor,
+    lse: tl.tensor,
+    grad: tl.tensor,
+    out: tl.tensor,
+    N: tl.tensor,
+    P: tl.tensor,
+    D: tl.tensor,
+    span: tl.tensor,
     SIDE: tl.constexpr,
     PADDED: tl.constexpr,
 ) -> None:
@@ -133,17 +140,17 @@ def row_grad_kernel(
 
 @triton.jit
 def class_grad_kernel(
-    x: Any,
-    weight: Any,
-    bias: Any,
-    offsets: Any,
-    lse: Any,
-    grad: Any,
-    grad_weight: Any,
-    grad_bias: Any,
-    N: Any,
-    P: Any,
-    D: Any,
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    offsets: tl.tensor,
+    lse: tl.tensor,
+    grad: tl.tensor,
+    grad_weight: tl.tensor,
+    grad_bias: tl.tensor,
+    N: tl.tensor,
+    P: tl.tensor,
+    D: tl.tensor,
     SIDE: tl.constexpr,
     PADDED: tl.constexpr,
 ) -> None:

@@ -1,7 +1,6 @@
 """What all the GPU kernels share: a square tile of scores, with the width padded to a power of two."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import triton
 import triton.language as tl
@@ -40,36 +39,50 @@ class Tiling:
 
 
 @triton.jit
-def block(number: Any, SIDE: tl.constexpr) -> Any:
+def block(number: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
     return number * SIDE + tl.arange(0, SIDE)
 
 
 @triton.jit
-def load_rows(matrix: Any, rows: Any, count: Any, width: Any, PADDED: tl.constexpr) -> Any:
+def load_rows(
+    matrix: tl.tensor, rows: tl.tensor, count: tl.tensor, width: tl.tensor, PADDED: tl.constexpr
+) -> tl.tensor:
     columns = tl.arange(0, PADDED)
     inside = (rows[:, None] < count) & (columns[None, :] < width)
     return tl.load(matrix + rows[:, None].to(tl.int64) * width + columns[None, :], inside, 0.0)
 
 
 @triton.jit
-def store_rows(matrix: Any, values: Any, rows: Any, count: Any, width: Any, PADDED: tl.constexpr) -> None:
+def store_rows(
+    matrix: tl.tensor,
+    values: tl.tensor,
+    rows: tl.tensor,
+    count: tl.tensor,
+    width: tl.tensor,
+    PADDED: tl.constexpr,
+) -> None:
     columns = tl.arange(0, PADDED)
     inside = (rows[:, None] < count) & (columns[None, :] < width)
     tl.store(matrix + rows[:, None].to(tl.int64) * width + columns[None, :], values, inside)
 
 
 @triton.jit
-def product(a: Any, b: Any) -> Any:
+def product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     # Three TF32 products give float32's accuracy on the tensor cores.
     return tl.dot(a, b, input_precision="tf32x3")
 
 
 @triton.jit
 def score_tile(
-    x_block: Any, weight: Any, bias: Any, classes: Any, P: Any, D: Any, PADDED: tl.constexpr
-) -> Any:
+    x_block: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    classes: tl.tensor,
+    P: tl.tensor,
+    D: tl.tensor,
+    PADDED: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
     """The scores, ``-inf`` past the last class, and the weights."""
     weights = load_rows(weight, classes, P, D, PADDED)
-    return product(x_block, tl.trans(weights)) + tl.load(bias + classes, classes < P, float("-inf"))[
-        None, :
-    ], weights
+    biases = tl.load(bias + classes, classes < P, float("-inf"))
+    return product(x_block, tl.trans(weights)) + biases[None, :], weights

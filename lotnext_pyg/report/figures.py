@@ -1,0 +1,194 @@
+"""The figures of the report, which the paper's study uses too. No id from the data is drawn."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+
+from lotnext_pyg.evaluation import TAIL_THRESHOLD
+
+BLUE, ORANGE, GREY = "#1f6fb2", "#e07b1a", "#8a94a0"
+COLORS = (BLUE, ORANGE, "#3a9b78", GREY, "#8d5fb0", "#c44e52")
+_KM_PER_DEGREE = 111.2
+
+
+def panels(count: int, width: float = 9.0, height: float = 3.1) -> tuple[Figure, list[Axes]]:
+    figure = Figure((width, height), layout="constrained")
+    axes = list(figure.subplots(1, count, squeeze=False)[0])
+    for one in axes:
+        one.spines[["top", "right"]].set_visible(False)
+        one.spines[["left", "bottom"]].set_color(GREY)
+        one.grid(axis="y", color="#e6e9ed")
+        one.set_axisbelow(True)
+    return figure, axes
+
+
+def legend(axes: Axes, **options: Any) -> None:
+    for text in axes.legend(frameon=False, fontsize=9, **options).get_texts():
+        text.set_parse_math(False)
+
+
+def long_tail(visits: np.ndarray) -> Figure:
+    counts = np.sort(visits[visits > 0])[::-1]
+    at = np.unique(
+        np.append(np.geomspace(1, len(counts), 300), np.linspace(1, len(counts), 200)).round().astype(int)
+    )
+    figure, (left, right) = panels(2)
+    head = counts[at - 1] >= TAIL_THRESHOLD
+    for where, color, label in (
+        (head, BLUE, f"head: {TAIL_THRESHOLD} visits or more"),
+        (~head, ORANGE, "tail"),
+    ):
+        if where.any():
+            left.fill_between(
+                at,
+                0.7,
+                counts[at - 1],
+                where=where | np.roll(where, 1) & ~head & (at > 1),
+                color=color,
+                alpha=0.85,
+                linewidth=0,
+                label=label,
+            )
+    left.set(
+        xscale="log",
+        yscale="log",
+        xlabel="POIs, most visited first",
+        ylabel="Visits",
+        xlim=(1, None),
+        ylim=(0.7, None),
+    )
+    for axis in (left.xaxis, left.yaxis):
+        axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        axis.set_minor_formatter("")
+    legend(left)
+    right.plot(
+        np.append(0, at / len(counts)), np.append(0, counts.cumsum()[at - 1] / counts.sum()), color=BLUE
+    )
+    right.plot([0, 1], [0, 1], color=GREY, linestyle=":")
+    right.set(xlabel="Share of POIs, most visited first", ylabel="Share of check-ins")
+    for axis in (right.xaxis, right.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def learning_curves(curve: Sequence[Mapping[str, Any]], chosen: int) -> Figure:
+    selection = [entry for entry in curve if entry["validation"]]
+    figure, axes = panels(1 + bool(selection))
+    for phase, color, label in (
+        ("select", BLUE, "training part"),
+        ("fit", ORANGE, "with the validation part"),
+    ):
+        if losses := [entry["loss"] for entry in curve if entry["phase"] == phase]:
+            axes[0].plot(range(1, len(losses) + 1), losses, ".-", color=color, label=label)
+    axes[0].set_ylabel("Training loss")
+    if selection:
+        axes[1].plot(
+            range(1, len(selection) + 1),
+            [entry["validation"]["mrr"] for entry in selection],
+            ".-",
+            color=BLUE,
+        )
+        axes[1].axvline(chosen, color=GREY, linestyle=":", label=f"chosen: epoch {chosen}")
+        axes[1].set_ylabel("Validation MRR")
+    for one in axes:
+        one.set_xlabel("Epoch")
+        one.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        legend(one)
+    return figure
+
+
+def grouped_bars(axes: Axes, table: pl.DataFrame, metric: str, groups: Sequence[str]) -> None:
+    """Each model's figure and interval in each of these groups of a comparison's table."""
+    rows = table.filter(pl.col("group").is_in(groups), metric=metric)
+    models = rows.partition_by("model", maintain_order=True)
+    for number, model in enumerate(models):
+        at = np.arange(len(model)) + (number - (len(models) - 1) / 2) * 0.8 / len(models)
+        axes.bar(
+            at, model["value"], 0.8 / len(models), color=COLORS[number % len(COLORS)], label=model["model"][0]
+        )
+        axes.vlines(at, model["low"], model["high"], color="#30363d", linewidth=0.8)
+    labels = [
+        f"{group.removeprefix('visits ')}\n{n:,} steps" for group, n in models[0].select("group", "n").rows()
+    ]
+    axes.set_xticks(range(len(labels)), labels, fontsize=8)
+
+
+def accuracy_by_frequency(table: pl.DataFrame) -> Figure:
+    figure, axes = panels(2, height=3.4)
+    bands = [group for group in table["group"].unique() if group.startswith("visits")]
+    for one, (metric, name) in zip(axes, {"acc@1": "Acc@1", "mrr": "MRR"}.items(), strict=True):
+        grouped_bars(one, table, metric, bands)
+        one.set(xlabel="The target's fitted visits", ylabel=name)
+    legend(axes[0])
+    return figure
+
+
+def pruning(score: np.ndarray, keep: np.ndarray, poi_visits: np.ndarray, threshold: float) -> Figure:
+    """Each edge's score, whether it is kept, and its POI's visits."""
+    figure, (left, right) = panels(2)
+    left.hist(
+        [score[keep], score[~keep]],
+        np.linspace(0, 1, 41).tolist(),
+        stacked=True,
+        color=[BLUE, ORANGE],
+        label=["kept", "pruned"],
+    )
+    left.axvline(threshold, color=GREY, linestyle=":", label="threshold")
+    left.set(xlabel="Edge score", ylabel="Edges")
+    legend(left)
+    bands = {"1": 1, "2-9": 2, "10-99": 10, "100-999": 100, "1000+": 1000}
+    band = np.digitize(poi_visits, [*bands.values()]) - 1
+    shares = {
+        name: (~keep[band == number]).mean() for number, name in enumerate(bands) if (band == number).any()
+    }
+    right.bar_label(right.bar([*shares], [*shares.values()], color=ORANGE), fmt="{:.1%}", fontsize=9)
+    right.set(
+        xlabel="The POI's fitted visits",
+        ylabel="Edges pruned",
+        ylim=(0, max(0.05, 1.15 * max(shares.values()))),
+    )
+    right.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def trail_map(axes: Axes, places: np.ndarray, trail: np.ndarray, suggested: np.ndarray) -> None:
+    """All are ``[n, 2]`` degrees, drawn as kilometres from the end of the trail. Suggestions are numbered."""
+    center = trail[-1]
+
+    def km(position: np.ndarray) -> np.ndarray:
+        east = ((position[:, 1] - center[1] + 180) % 360 - 180) * np.cos(np.radians(center[0]))
+        return _KM_PER_DEGREE * np.stack([east, position[:, 0] - center[0]])
+
+    shown = km(np.concatenate([trail, suggested]))
+    low, high = np.nanmin(shown, 1), np.nanmax(shown, 1)
+    middle, half = (low + high) / 2, max(0.2, 0.56 * (high - low).max())
+    others = km(places)
+    others = others[:, (abs(others - middle[:, None]) < 2 * half).all(0)]
+    axes.scatter(
+        others[0], others[1], s=4, color="#c9cfd6", linewidths=0, rasterized=True, label="other POIs"
+    )
+    axes.plot(*km(trail), ".-", color=BLUE, linewidth=0.9, alpha=0.8, label="latest check-ins")
+    for number, point in reversed(list(enumerate(km(suggested).T, 1))):
+        if np.isfinite(point).all():
+            badge = {"boxstyle": "circle,pad=0.25", "facecolor": ORANGE, "edgecolor": "white"}
+            axes.text(
+                point[0],
+                point[1],
+                str(number),
+                color="white",
+                fontsize=8,
+                ha="center",
+                va="center",
+                bbox=badge,
+            )
+    axes.scatter(0, 0, s=330, facecolors="none", edgecolors=BLUE, linewidths=1.5, zorder=4, label="now")
+    axes.scatter([], [], color=ORANGE, label="suggestions, by rank")
+    axes.set(xlabel="km east", ylabel="km north", aspect="equal")
+    axes.set(xlim=middle[0] + 1.4 * half * np.array([-1, 1]), ylim=middle[1] + half * np.array([-1, 1]))
+    axes.grid(axis="x", color="#e6e9ed")
+    legend(axes, loc="upper left", bbox_to_anchor=(1, 1), markerscale=0.7)

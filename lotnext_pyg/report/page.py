@@ -1,0 +1,120 @@
+"""A run as one HTML page, which loads nothing and runs no script."""
+
+import base64
+import io
+import os
+from dataclasses import asdict
+from typing import Any
+
+import jinja2
+import polars as pl
+import torch
+from matplotlib.figure import Figure
+
+from lotnext_pyg.errors import InputError
+from lotnext_pyg.evaluation import TAIL_THRESHOLD
+from lotnext_pyg.evaluation.breakdown import TOP, Predictions, breakdown
+from lotnext_pyg.evaluation.ranks import rank_and_suggest
+from lotnext_pyg.files import replacing
+from lotnext_pyg.models import LoTNext, Model, model_name
+from lotnext_pyg.models.baselines.counting import Markov, Personal, Popular
+from lotnext_pyg.predictor import NextPOI
+from lotnext_pyg.predictor.run import Run, known_numbers
+from lotnext_pyg.predictor.scoring import held_out
+from lotnext_pyg.report import figures
+from lotnext_pyg.report.comparison import comparison_tables
+
+_TRAIL = 30
+
+
+def write_report(predictor: NextPOI, path: str | os.PathLike[str], *, user: Any = None) -> None:
+    """Unless ``user`` is given, the page has no id, and no one's location."""
+    run = predictor.run
+    trail = None if user is None else _trail(predictor, user)
+    visits, curve = run.visits[run.visits > 0], run.metrics["curve"]
+    tail = visits < TAIL_THRESHOLD
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters["shown"] = format
+    page = templates.get_template("page.html").render(
+        metrics=run.metrics,
+        settings=asdict(run.model.settings),
+        tail={
+            "pois": tail.double().mean(),
+            "checkins": visits[tail].sum() / visits.sum(),
+            "under": TAIL_THRESHOLD,
+        },
+        long_tail=_image(figures.long_tail(visits.numpy())),
+        curves=curve and _image(figures.learning_curves(curve, run.metrics["epochs"])),
+        accuracy=_accuracy(run),
+        pruning=_pruning(run),
+        trail=trail,
+    )
+    with replacing(path) as partial:
+        partial.write_text(page, "utf-8")
+
+
+def _image(figure: Figure) -> str:
+    figure.savefig(buffer := io.BytesIO(), format="svg", dpi=150, metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _accuracy(run: Run) -> dict[str, Any] | None:
+    if len(steps := held_out(run).steps) == 0:
+        return None
+    baselines = {model_name(kind): run.counting(kind).to(run.device) for kind in (Markov, Personal, Popular)}
+    own: dict[str, Model] = {run.metrics["model"]: run.model}
+    found = {
+        name: [
+            Predictions(
+                *(part.cpu() for part in rank_and_suggest(model, run.on_device, steps.to(run.device), TOP))
+            )
+        ]
+        for name, model in (own | baselines | own).items()
+    }
+    rows = breakdown(found, "markov", run.history, steps, run.visits, run.model.num_pois)
+    table = pl.DataFrame(rows, infer_schema_length=None)
+    return {
+        "image": _image(figures.accuracy_by_frequency(table)),
+        "tables": list(comparison_tables(table, "markov").items()),
+        "mrr": table.filter(model=run.metrics["model"], group="all", metric="mrr").row(0, named=True),
+    }
+
+
+@torch.no_grad()
+def _pruning(run: Run) -> dict[str, Any] | None:
+    model = run.model
+    if not (isinstance(model, LoTNext) and model.settings.denoise and len(model.visit_count)):
+        return None
+    nodes = model.user_embedding.weight, model.poi_embedding.weight
+    score, keep = (values.cpu().numpy() for values in model.visit_conv.edge_scores(nodes, model.visit_index))
+    visits, threshold = run.visits[model.visit_index[1].cpu()].numpy(), model.settings.threshold
+    return {
+        "image": _image(figures.pruning(score, keep, visits, threshold)),
+        "edges": len(keep),
+        "pruned": int((~keep).sum()),
+        "rescued": int((keep & (score < threshold)).sum()),
+    }
+
+
+def _trail(predictor: NextPOI, user: Any) -> dict[str, Any]:
+    run = predictor.run
+    rows = run.rows_of(known_numbers([user], run.ids.users)[0])
+    if len(rows) == 0:
+        raise InputError(f"The run holds no check-in of the user {user!r}")
+    explains = type(run.model).explain is not Model.explain
+    suggested = predictor.predict(users=[user], explain=explains)
+    trail, image = run.history.position[rows], None
+    if len(trail := trail[trail[:, 0].isfinite()][-_TRAIL:]):
+        figure, (axes,) = figures.panels(1, height=5.2)
+        figures.trail_map(axes, run.places.numpy(), trail.numpy(), suggested.select("lat", "lon").to_numpy())
+        image = _image(figure)
+    return {
+        "user": user,
+        "checkins": len(rows),
+        "shown": len(trail),
+        "image": image,
+        "suggested": suggested.to_dicts(),
+        "explains": explains,
+    }

@@ -1,0 +1,117 @@
+"""Any models, on one split, over several seeds."""
+
+import hashlib
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from safetensors.torch import load_file
+
+from lotnext_pyg.errors import InputError
+from lotnext_pyg.evaluation.breakdown import TOP, Predictions, breakdown
+from lotnext_pyg.evaluation.ranks import rank_and_suggest
+from lotnext_pyg.files import replacing
+from lotnext_pyg.io.sources import Source
+from lotnext_pyg.models import Model, model_name
+from lotnext_pyg.predictor import NextPOI
+from lotnext_pyg.predictor.experiment import Experiment, Prepared
+from lotnext_pyg.study.folder import claim
+from lotnext_pyg.training.checkpoints import tensor_bytes
+
+Contender = str | type[Model] | NextPOI
+
+
+@dataclass(frozen=True)
+class Comparison:
+    table: pl.DataFrame  # one row for each model, group and metric
+    against: str
+    runs: dict[str, list[Path]]  # each model's saved runs, by seed
+    data: Prepared
+
+
+def compare(
+    checkins: Source | Prepared,
+    out: str | os.PathLike[str],
+    models: Iterable[Contender] | Mapping[str, Contender],
+    *,
+    seeds: int = 3,
+    against: str = "markov",
+    epochs: int | None = None,
+    refit: bool = True,
+    progress: bool = False,
+    **splitting: Any,
+) -> Comparison:
+    """Train and test each model with each seed. Called again, it goes on where it stopped.
+
+    Args:
+        checkins: Anything that ``read_checkins`` takes.
+        out: A folder for the runs.
+        models: Names, classes, or ``NextPOI`` objects with settings; or a mapping from labels to those.
+            ``markov`` is always added.
+        against: The label that paired differences are taken from.
+        splitting: ``protocol``, ``validation``, ``test`` and the filters, as for ``NextPOI.fit``.
+    """
+    contenders = _labelled(models)
+    if against not in contenders:
+        raise InputError(f"Cannot compare against {against!r}: choose from {', '.join(contenders)}")
+    if seeds < 1:
+        raise InputError(f"seeds must be at least 1, not {seeds}")
+    data = checkins if isinstance(checkins, Prepared) else Prepared.of(checkins, **splitting)
+    stage = data.split.test
+    if len(stage.steps) == 0:
+        raise InputError(f"Nothing to compare on: under the protocol {data.split.protocol} no step is tested")
+    claim(Path(out), {"study": "compare", "protocol": data.split.protocol, "data_hash": data.split.digest})
+
+    runs: dict[str, list[Path]] = {label: [] for label in contenders}
+    found: dict[str, list[Predictions]] = {label: [] for label in contenders}
+    for seed in range(seeds):
+        for label, model in contenders.items():
+            experiment = Experiment(data, model.kind, model.settings, model.device, seed, epochs, refit)
+            runs[label].append(Path(out, "runs", _folder_name(experiment), f"seed-{seed}"))
+            if progress:
+                print(f"{label}, seed {seed}: {runs[label][-1]}", file=sys.stderr)
+            found[label].append(_predictions(experiment, runs[label][-1], progress))
+    visits = stage.fitted.visits(stage.history.num_pois)
+    rows = breakdown(found, against, stage.history, stage.steps, visits, stage.num_pois)
+    return Comparison(pl.DataFrame(rows, infer_schema_length=None), against, runs, data)
+
+
+def _labelled(models: Iterable[Contender] | Mapping[str, Contender]) -> dict[str, NextPOI]:
+    given = list(
+        models.values() if isinstance(models, Mapping) else [models] if isinstance(models, str) else models
+    )
+    predictors = [model if isinstance(model, NextPOI) else NextPOI(model) for model in given]
+    labels = list(models) if isinstance(models, Mapping) else [model_name(model.kind) for model in predictors]
+    if repeated := [label for label in labels if labels.count(label) > 1]:
+        raise InputError(f"{repeated[0]} is given twice. In Python, a mapping gives each its own label")
+    contenders = dict(zip(labels, predictors, strict=True))
+    return contenders if "markov" in contenders else contenders | {"markov": NextPOI("markov")}
+
+
+def _folder_name(experiment: Experiment) -> str:
+    """The same for the same work, whatever its label."""
+    name = model_name(experiment.kind)
+    work = json.dumps(
+        [name, experiment.kind.version, asdict(experiment.settings), experiment.epochs, experiment.refit]
+    )
+    return re.sub(r"[^\w-]", "-", name)[-60:] + "-" + hashlib.sha256(work.encode()).hexdigest()[:8]
+
+
+def _predictions(experiment: Experiment, folder: Path, progress: bool) -> Predictions:
+    path = folder.with_suffix(".safetensors")
+    if not (path.exists() and folder.exists()):
+        path.unlink(missing_ok=True)
+        run, steps = (
+            experiment.run_in(folder, resume=True, progress=progress),
+            experiment.data.split.test.steps,
+        )
+        ranks, best = rank_and_suggest(run.model, run.on_device, steps.to(run.device), TOP)
+        with replacing(path) as partial:
+            partial.write_bytes(tensor_bytes({"ranks": ranks, "best": best}))
+    return Predictions(**load_file(path))

@@ -1,0 +1,106 @@
+"""A search for settings, on the validation part alone."""
+
+import json
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from lotnext_pyg.errors import InputError, NotFiniteError, needs_extra
+from lotnext_pyg.evaluation import evaluate
+from lotnext_pyg.files import replacing
+from lotnext_pyg.io.sources import Source
+from lotnext_pyg.io.writer import write_table
+from lotnext_pyg.models import Model, model_class, model_name
+from lotnext_pyg.predictor.experiment import Prepared
+from lotnext_pyg.study.folder import claim
+from lotnext_pyg.training import choose_device, fit
+
+
+def tune(
+    checkins: Source | Prepared,
+    out: str | os.PathLike[str],
+    model: str | type[Model] = "lotnext",
+    *,
+    trials: int = 20,
+    fixed: dict[str, Any] | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    progress: bool = False,
+    **splitting: Any,
+) -> dict[str, Any]:
+    """Search the model's ``choices`` with Optuna, and return the settings with the best validation MRR.
+
+    The first trial is the defaults. ``out`` gets ``best.toml`` and ``trials.csv``. Called again, it goes on
+    until there are ``trials`` in all. ``fixed`` settings are not searched. ``splitting`` is as for
+    ``compare``.
+    """
+    with needs_extra("tune"):
+        import optuna
+
+    kind, fixed, on, out = model_class(model), fixed or {}, choose_device(device), Path(out)
+    defaults = asdict(kind.settings_class.of(fixed))
+    choices = {
+        name: list(dict.fromkeys([defaults[name], *values]))
+        for name, values in kind.settings_class.choices.items()
+        if name not in fixed
+    }
+    if not choices or trials < 1:
+        raise InputError("Nothing to search: every setting that has choices is fixed, or trials is under 1")
+    split = (checkins if isinstance(checkins, Prepared) else Prepared.of(checkins, **splitting)).split
+    if len(split.validation.steps) == 0:
+        raise InputError("The validation part has no step to score")
+    identity = {
+        "study": "tune",
+        "model": model_name(kind),
+        "seed": seed,
+        "choices": choices,
+        "settings": defaults,
+    }
+    claim(out, identity | {"protocol": split.protocol, "data_hash": split.digest})
+
+    def score(settings: dict[str, Any]) -> float:
+        try:
+            result = fit(
+                kind, kind.settings_class.of(fixed | settings), split, device=on, seed=seed, refit=False
+            )
+            return evaluate(result.model, split.validation.to(on))["mrr"]
+        except NotFiniteError:
+            return 0.0
+
+    # The list of trials is the whole record. Each proposal follows from it, so resuming changes nothing.
+    record = out / "trials.json"
+    done: list[dict[str, Any]] = json.loads(record.read_bytes()) if record.exists() else []
+    space = {name: optuna.distributions.CategoricalDistribution(values) for name, values in choices.items()}
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    while len(done) < trials:
+        sampler = optuna.samplers.TPESampler(seed=(seed + len(done)) % 2**32, n_startup_trials=6)
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        study.add_trials(
+            optuna.trial.create_trial(params=trial["settings"], distributions=dict(space), value=trial["mrr"])
+            for trial in done
+        )
+        settings = study.ask(dict(space)).params if done else {name: defaults[name] for name in choices}
+        known = [trial["mrr"] for trial in done if trial["settings"] == settings]
+        done.append({"settings": settings, "mrr": known[0] if known else score(settings)})
+        _write(record, json.dumps(done))
+        if progress:
+            print(f"Trial {len(done)}: validation MRR {done[-1]['mrr']:.4f} with {settings}", file=sys.stderr)
+
+    best = max(done, key=lambda trial: trial["mrr"])
+    lines = [f"{name} = {json.dumps(value)}" for name, value in (fixed | best["settings"]).items()]
+    heading = f"# Validation MRR {best['mrr']:.4f}; the defaults have {done[0]['mrr']:.4f}"
+    _write(out / "best.toml", "\n".join([heading, f"model = {json.dumps(model_name(kind))}", *lines, ""]))
+    write_table(
+        pl.DataFrame([{"validation_mrr": trial["mrr"]} | trial["settings"] for trial in done]),
+        out / "trials.csv",
+    )
+    return fixed | best["settings"]
+
+
+def _write(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, "utf-8")

@@ -1,0 +1,78 @@
+import pytest
+import torch
+
+from lotnext_pyg import check_model
+from lotnext_pyg.models import MODELS, Model
+
+
+class Bigram(Model):
+    """A model from outside the package, with plain [N, P] scores."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.table = torch.nn.Parameter(torch.zeros(self.num_pois + 1, self.num_pois))
+
+    def score(self, history, steps):
+        return self.table.index_select(0, history.poi[steps].clamp(max=self.num_pois))
+
+
+@pytest.mark.parametrize("name", [*MODELS, f"{__name__}:Bigram"])
+def test_every_model(name):
+    check_model(name, epochs=4 if name == "tailrank" else 20)
+
+
+def test_pairwise_st_rnn():
+    check_model("st-rnn", pairwise_loss=True, epochs=30)
+
+
+class ReadsTheTargetsTime(Bigram):
+    def score(self, history, steps):
+        following = (steps + 1).clamp(max=len(history) - 1)
+        return super().score(history, steps) * (1 + history.hour_of_week[following, None])
+
+
+class MixesItsBatch(Bigram):
+    def score(self, history, steps):
+        scores = super().score(history, steps)
+        return scores - scores.mean(0)
+
+
+class Constant(Bigram):
+    def score(self, history, steps):
+        return 0 * super().score(history, steps)
+
+
+class KeepsLooseState(Bigram):
+    scale = 1
+
+    def observe(self, fitted):
+        self.scale = 2
+
+    def score(self, history, steps):
+        return self.scale * super().score(history, steps)
+
+
+class Unseeded(Bigram):
+    def observe(self, fitted):
+        self.register_buffer("noise", 0.01 * torch.rand(self.num_pois, generator=GENERATOR))
+
+    def score(self, history, steps):
+        return self.noise + super().score(history, steps)
+
+
+GENERATOR = torch.Generator()
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault"),
+    [
+        (ReadsTheTargetsTime, "looks ahead"),
+        (MixesItsBatch, "affect each other"),
+        (Constant, "did not learn"),
+        (KeepsLooseState, "once saved and loaded"),
+        (Unseeded, "two results for one seed"),
+    ],
+)
+def test_faults_are_named(kind, fault):
+    with pytest.raises(AssertionError, match=fault):
+        check_model(kind, epochs=3)
