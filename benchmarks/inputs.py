@@ -1,4 +1,4 @@
-"""Simulated files, written once for each benchmark run."""
+"""Simulated files, written once for each benchmark run, and models that train briefly."""
 
 from functools import cache
 from pathlib import Path
@@ -21,3 +21,12 @@ def simulated_file(preset: str | Preset) -> Path:
     path = scratch(f"{abs(hash(preset))}.txt")
     write_snap(simulate(preset), path)
     return path
+
+
+def brief(kind: type, steps: int = 5) -> type:
+    """A model that trains for a few steps, and is saved as its parent. Weights do not affect speed."""
+    members = {
+        "batches": lambda self, fitted: kind.batches(self, fitted)[:steps],
+        "__module__": kind.__module__,
+    }
+    return type(kind.__name__, (kind,), members)

@@ -4,21 +4,12 @@ from copy import copy
 from itertools import cycle
 
 import polars as pl
-from inputs import scratch
+from inputs import brief, scratch
 from measure import Targets, command, median_seconds, once
 
 from lotnext_pyg import LoTNext, NextPOI
 from lotnext_pyg.io.simulator import simulate
 from lotnext_pyg.models.tailrank import TailRank
-
-
-def brief(kind: type, steps: int = 5) -> type:
-    """A model that trains for a few steps, and is saved as its parent. Weights do not affect speed."""
-    members = {
-        "batches": lambda self, fitted: kind.batches(self, fitted)[:steps],
-        "__module__": kind.__module__,
-    }
-    return type(kind.__name__, (kind,), members)
 
 
 def run(targets: Targets) -> None:

@@ -30,7 +30,7 @@ _NAMES = {
         "category cat categoryname venuecategory venuecategoryname poicategory poicatname",
         "categoryid venuecategoryid poicategoryid poicatid",
     ),
-    "trip": _groups("trajectoryid trajid", "pseudosessiontrajectoryid", "trailid", "tripid"),
+    "trip": _groups("trajectoryid trajid", "pseudosessiontrajectoryid", "trailid", "tripid", "trip"),
 }
 ROLES = tuple(_NAMES)
 CHECKIN_KEYS, PLACE_KEYS = ("user", "poi", "time"), ("poi", "lat", "lon")

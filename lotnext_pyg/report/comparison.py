@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _VALUE = "{value:.4f}"
 _INTERVAL = "{value:.4f} [{low:.4f}, {high:.4f}]"
-_DIFFERENCE = "{difference:+.4f} [{difference_low:+.4f}, {difference_high:+.4f}]"
+DIFFERENCE = "{difference:+.4f} [{difference_low:+.4f}, {difference_high:+.4f}]"
 Columns = dict[str, tuple[str, str, str]]  # a heading's group, metric and format
 
 
@@ -42,7 +42,7 @@ def comparison_tables(table: pl.DataFrame, against: str) -> dict[str, Rows]:
         | overall("acc@5", "acc@10", "acc@20")
         | overall("mrr", style=_INTERVAL)
         | overall("ndcg@5", "ndcg@10"),
-        f"Paired differences from {against}": overall("acc@1", "acc@10", "mrr", style=_DIFFERENCE),
+        f"Paired differences from {against}": overall("acc@1", "acc@10", "mrr", style=DIFFERENCE),
     }
     for metric in ("acc@1", "mrr"):
         for title, banded in (("the kind of target", False), ("the target's fitted visits", True)):

@@ -4,9 +4,10 @@ import torch
 from torch.testing import assert_close
 
 from lotnext_pyg import InputError, LoTNext, read_checkins
-from lotnext_pyg.data import VISITS, transition_graph, user_poi_graph
+from lotnext_pyg.data import VISITS, TripRule, transition_graph, user_poi_graph
 from lotnext_pyg.data.protocols import TEST, TRAIN, UNSCORED, VALIDATION
 from lotnext_pyg.io.encoding import decode, split_table
+from lotnext_pyg.predictor.experiment import Prepared
 
 
 def trails(**pois_by_user):
@@ -99,3 +100,67 @@ def test_test_rows_change_no_graph_weight_or_frequency(village, protocol):
 def test_hour_of_week_is_local():
     table = trails(u="ab").with_columns(utc_offset=pl.Series([None, -300]))  # Thursday 00:00 and 01:00 UTC
     assert split_table(table, "all")[0].checkins.hour_of_week.equal(torch.tensor([72, 68]))
+
+
+def at_hours(rows):
+    """From (user, POI, hour) and perhaps a trip."""
+    table = pl.DataFrame(rows, ["user", "poi", "time", "trip"][: len(rows[0])], orient="row")
+    return table.with_columns(time=1_700_000_000 + 3600 * pl.col("time"), lat=1.0, lon=1.0)
+
+
+def scored(prepared):
+    split = prepared.split
+    targets = decode(split.checkins[split.test.steps + 1], prepared.ids, "UTC")
+    return targets.select("user", "poi", (pl.col("time").dt.epoch("s") - 1_700_000_000) // 3600).rows()
+
+
+def test_trajectory_scores_the_last_step_of_each_test_trip():
+    rows = [("u", "ab"[hour % 2], hour) for hour in range(90)] + [("u", "a", 200)]  # a trip of one point
+    rows += [("u", poi, hour) for poi, hour in zip("abarab", (300, 301, 325, 326, 400, 401), strict=True)]
+    rows += [("few", "a", hour) for hour in (300, 301)]
+    prepared = Prepared.of(at_hours(rows), "trajectory")
+    assert len(prepared.split.checkins) == 95
+    assert scored(prepared) == [("u", "b", 89), ("u", "a", 325), ("u", "b", 401)]
+
+
+def test_a_given_split_and_its_trips_stand():
+    train = at_hours([("u", poi, hour, "t") for hour, poi in enumerate("abab")])
+    validation = at_hours([("u", "a", 5, "v"), ("u", "c", 6, "v")])
+    test = [
+        ("u", "a", 7, "x"),
+        ("u", "b", 8, "x"),
+        ("u", "a", 9, "y"),
+        ("u", "c", 99, "y"),
+        ("u", "new", 100, "y"),
+    ]
+    test = at_hours([*test, ("u", "a", 101, "z"), ("stranger", "a", 7, "x"), ("stranger", "b", 8, "x")])
+    prepared = Prepared.of(train, "trajectory", validation=validation, test=test)
+    assert (len(prepared.split.validation.fitted), len(prepared.split.test.fitted)) == (4, 6)
+    assert len(prepared.split.checkins) == 14
+    assert scored(prepared) == [("u", "b", 8), ("u", "c", 99)]
+    assert len(scored(Prepared.of(train, test=test))) == 7
+
+    with pytest.raises(InputError, match="2 of the 2 test check-ins are also in an earlier part"):
+        Prepared.of(train, validation=validation, test=validation)
+    with pytest.warns(UserWarning, match="2 of the 2 test check-ins are older"):
+        Prepared.of(train, validation=test, test=validation)
+    for options, cause in [
+        ({"protocol": "paper"}, "cannot go with"),
+        ({"min_poi_visits": 2}, "stands as it is"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            Prepared.of(train, test=test, **options)
+
+
+def test_getnexts_own_trips(real_data):
+    table = read_checkins(real_data / "getnext-nyc-test.csv.gz")
+    earlier = table.with_columns(pl.col("time").dt.offset_by("-1y"))
+    trips = table.group_by("trip").len().filter(pl.col("len") > 1).height
+    assert len(Prepared.of(earlier, "trajectory", test=table).split.test.steps) == trips > 1000
+
+
+def test_trips_open_at_gaps_midnights_and_caps():
+    checkins = split_table(trails(u="aaaaaa", v="aa").with_columns(utc_offset=-120), "all")[0].checkins
+    assert TripRule(each_day=True, longest=3).starts(checkins).tolist() == [0, 0, 2, 2, 2, 5, 6, 6]
+    assert TripRule(gap_hours=1).starts(checkins).tolist() == [0] * 6 + [6] * 2
+    assert TripRule(gap_hours=0.9).starts(checkins).equal(checkins.rows)
