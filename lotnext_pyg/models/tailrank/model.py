@@ -8,7 +8,8 @@ from typing import ClassVar
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch_geometric.utils import scatter
+from torch_geometric.data import HeteroData
+from torch_geometric.utils import scatter, softmax
 
 from lotnext_pyg.data import Checkins, Steps
 from lotnext_pyg.models.base import Model, Settings
@@ -16,18 +17,22 @@ from lotnext_pyg.models.scores import Background, SparseScores
 from lotnext_pyg.models.tailrank.crowd import Crowd, count_crowd
 from lotnext_pyg.models.tailrank.evidence import CONSIDERS, candidate_graph
 from lotnext_pyg.models.tailrank.explain import explain_candidates
+from lotnext_pyg.models.tailrank.features import EDGE_NAMES
 from lotnext_pyg.models.tailrank.network import CandidateNetwork
 
 _CALIBRATION_STEPS = 1024
 # A step whose target is no candidate counts this much, so that the network is spent on ranking. That
 # raises all odds by a known factor, which `score` takes out again.
 _MISS_WEIGHT = 0.2
+_OWN, _OTHERS = EDGE_NAMES.index("visits"), EDGE_NAMES.index("others_visits")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TailRankSettings(Settings):
     channels: int = 64
     epoch_steps: int = 50_000  # an epoch is a fresh sample of at most this many steps
+    recency: float = 1.0  # it favours a step by this power of how far it is through its user's history
+    tail_boost: float = 0.1  # when ranking, odds are divided by this power of a POI's known visits
     batch_size: int = 128
     learning_rate: float = 0.005
     weight_decay: float = 0.05
@@ -38,6 +43,8 @@ class TailRankSettings(Settings):
         "batch_size": (64, 128, 256),
         "learning_rate": (0.002, 0.005, 0.01),
         "weight_decay": (0.0, 0.05, 0.2),
+        "recency": (0.0, 1.0, 2.0),
+        "tail_boost": (0.0, 0.1, 0.2),
     }
 
     def __post_init__(self) -> None:
@@ -67,25 +74,31 @@ class TailRank(Model):
         return Crowd(dict(self.counts.named_buffers()))
 
     def pretrain(self, fitted: Checkins) -> None:
-        sample = candidate_graph(fitted, _sample(fitted.steps, _CALIBRATION_STEPS), self.crowd)
+        steps = fitted.steps[torch.randperm(len(fitted.steps))[:_CALIBRATION_STEPS].to(fitted.poi.device)]
+        sample = candidate_graph(fitted, steps, self.crowd)
         self.network.step_scale.calibrate(sample["step"].x)
         self.network.edge_scale.calibrate(sample[CONSIDERS].edge_attr)
 
     def batches(self, fitted: Checkins) -> list[Steps]:
-        steps = _sample(fitted.steps, self.settings.epoch_steps)
+        # The steps to be predicted come after all of these, so the later ones are most like them.
+        steps, first = fitted.steps, fitted.first_row[fitted.steps]
+        odds = ((steps + 1 - first) / (fitted.last_row[steps] - first)).cpu() ** self.settings.recency
+        size = min(len(steps), self.settings.epoch_steps)
+        drawn = (odds / torch.empty_like(odds).exponential_()).topk(size).indices  # without replacement
+        steps = steps[drawn[torch.randperm(size)].to(steps.device)]
         return [Steps(fitted, batch) for batch in steps.split(self.settings.batch_size)]
 
-    def forward(self, history: Checkins, steps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each candidate's step and POI, and its log odds against going to any other POI."""
+    def forward(self, history: Checkins, steps: Tensor) -> tuple[HeteroData, Tensor]:
+        """The candidates, and each one's log odds against going to any other POI."""
         graph = candidate_graph(history, steps, self.crowd).to(steps.device)
         logit, elsewhere = self.network(graph)
-        step, poi = graph[CONSIDERS].edge_index
-        return step, poi, logit - elsewhere.index_select(0, step)
+        return graph, logit - elsewhere.index_select(0, graph[CONSIDERS].edge_index[0])
 
     def loss(self, batch: Steps) -> Tensor:
         # Which other POI it was does not count, so the size of the catalogue cannot affect training.
         fitted, steps = batch.checkins, batch.steps
-        step, poi, odds = self(fitted, steps)
+        graph, odds = self(fitted, steps)
+        step, poi = graph[CONSIDERS].edge_index
         peak = odds.new_zeros(len(steps)).scatter_reduce_(0, step, odds.detach(), "amax")
         total = scatter((odds - peak[step]).exp(), step, dim_size=len(steps)) + (-peak).exp()
         hit = poi == fitted.poi[steps + 1][step]
@@ -93,8 +106,13 @@ class TailRank(Model):
         return ((weight * (total.log() + peak)).sum() - (odds * hit).sum()) / len(steps)
 
     def score(self, history: Checkins, steps: Tensor) -> SparseScores:
+        graph, odds = self(history, steps)
+        (step, poi), features = graph[CONSIDERS].edge_index, graph[CONSIDERS].edge_attr
+        # Tilt the candidates towards the tail, and keep their total share.
+        cut = (features[:, _OWN] + features[:, _OTHERS]).clamp(min=1) ** -self.settings.tail_boost
+        kept = scatter(softmax(odds, step, num_nodes=len(steps)) * cut, step, dim_size=len(steps))
+        odds = odds + (cut / kept[step]).log()
         # Every POI gets an equal part of the "other" share, and a candidate its own on top.
-        step, poi, odds = self(history, steps)
         value = F.softplus(odds.double() + math.log(_MISS_WEIGHT * self.num_pois), threshold=40)
         return SparseScores(
             len(steps), step, poi, value, Background.flat(self.catalogue_size(history), steps.device)
@@ -109,7 +127,3 @@ class TailRank(Model):
         for name in ("own_keys", "sample_starts", "samples"):
             self.counts.register_buffer(name, counts[name][:0].clone())
         vars(self).pop("crowd", None)
-
-
-def _sample(steps: Tensor, most: int) -> Tensor:
-    return steps[torch.randperm(len(steps))[:most].to(steps.device)]
