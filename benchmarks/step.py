@@ -55,7 +55,8 @@ def measure_parts(targets: Targets, name: str, model: LoTNext, stage: Stage) -> 
     targets.figure(f"{name}: building the graphs, s", once(lambda: model.observe(stage.fitted)))
     targets.figure(f"{name}: batching an epoch, s", once(lambda: model.batches(stage.fitted)))
     steps = stage.steps[:: len(stage.steps) // 4000][:4000]
-    operands = *vars(model.score(stage.history, steps)).values(), stage.history.poi[steps + 1]
+    scores = model.score(stage.history, steps)
+    operands = scores.x, scores.weight, scores.bias, stage.history.poi[steps + 1]
     dense, ours = (
         median_seconds(lambda rank=rank: rank(*operands), 2) for rank in (dense_ranks, linear_rank)
     )

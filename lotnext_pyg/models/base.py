@@ -133,7 +133,12 @@ class Model(nn.Module):
         """``compute()``, which reads only the model's state. Kept, out of training, until that changes."""
         if self.training or torch.is_grad_enabled():
             return compute()
-        state = [(value.data_ptr(), value._version) for value in (*self.parameters(), *self.buffers())]
+        held = (
+            value
+            for module in self.modules()
+            for value in (*module._parameters.values(), *module._buffers.values())
+        )
+        state = [(value.data_ptr(), value._version) for value in held if value is not None]
         known = self._constants.get(name)
         if known is None or known[0] != state:
             known = self._constants[name] = state, compute()

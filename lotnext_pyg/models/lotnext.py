@@ -195,8 +195,10 @@ class LoTNext(WindowModel):
         )
 
     def score_windows(self, windows: Windows) -> LinearScores:
-        bias = self.long_tail.adjust(self.poi_head.bias, self.settings.tail_boost)
-        return LinearScores(self(windows), self.poi_head.weight, bias)
+        head, boost = self.poi_head, self.settings.tail_boost
+        return LinearScores(
+            self(windows), head.weight, self.long_tail.adjust(head.bias, boost) if boost else head.bias
+        )
 
     @torch.no_grad()
     def drop_visits(self) -> None:

@@ -44,7 +44,7 @@ class Scores(ABC):
 
 
 def _require_finite(*scores: Tensor) -> None:
-    if not all(values.isfinite().all() for values in scores):
+    if not all(values.numel() == 0 or torch.stack(values.aminmax()).isfinite().all() for values in scores):
         raise NotFiniteError("Cannot rank: a score is NaN or infinite")
 
 
@@ -92,17 +92,22 @@ class LinearScores(Scores):
     def unbiased(cls, x: Tensor, weight: Tensor) -> "LinearScores":
         return cls(x, weight, weight.new_zeros(len(weight)))
 
+    @cached_property
+    def _few(self) -> DenseScores | None:
+        """One step's scores take less time to write out than the kernels take to pack the weights."""
+        return DenseScores(torch.addmv(self.bias, self.weight, self.x[0])[None]) if len(self.x) == 1 else None
+
     def at(self, poi: Tensor) -> Tensor:
         return (self.x * self.weight.index_select(0, poi)).sum(1) + self.bias.index_select(0, poi)
 
     def logsumexp(self) -> Tensor:
-        return linear_logsumexp(self.x, self.weight, self.bias)[:, 0]
+        return self._few.logsumexp() if self._few else linear_logsumexp(self.x, self.weight, self.bias)[:, 0]
 
     def rank(self, poi: Tensor) -> Tensor:
         return linear_rank(self.x, self.weight, self.bias, poi)
 
     def topk(self, k: int) -> tuple[Tensor, Tensor]:
-        return linear_topk(self.x, self.weight, self.bias, k)
+        return self._few.topk(k) if self._few else linear_topk(self.x, self.weight, self.bias, k)
 
     def among(self, pois: Tensor) -> "LinearScores":
         return LinearScores(self.x, self.weight[pois], self.bias[pois])

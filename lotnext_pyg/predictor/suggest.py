@@ -49,7 +49,17 @@ def suggest(
     size, seen = run.model.catalogue_size(history), after > first
     sieve = Sieve(filters, ids.pois[:size], places[:size], run.device)
     asking = torch.arange(len(wanted))
-    found = list(_best(run, history, asking[seen], (after[seen] - 1).to(run.device), k, sieve, explain))
+    # Users who stand near each other read the same POIs, which then stay in the cache.
+    steps = (after[seen] - 1).to(run.device)
+    order = (
+        history.position[steps]
+        .nan_to_num()
+        .mul(50)
+        .floor()
+        .mv(steps.new_tensor([20_000, 1]).double())
+        .argsort()
+    )
+    found = list(_best(run, history, asking[seen][order.cpu()], steps[order], k, sieve, explain))
     if not seen.all():
         count, example = int((~seen).sum()), names[int(wanted[~seen][0])]
         message = f"{count:,} users, such as {example!r}, have no check-in, and get the most visited POIs"
@@ -76,7 +86,7 @@ def suggest(
     if explain:
         reasons = pl.Series([reason for batch in found for reason in batch[3]], dtype=pl.String)
         table = table.with_columns(evidence=reasons.gather((row * pois.size(1) + column).numpy()))
-    return table if seen.all() else table[asker[row].sort(stable=True).indices.numpy()]
+    return table if len(wanted) == 1 else table[asker[row].sort(stable=True).indices.numpy()]
 
 
 def _best(
