@@ -130,7 +130,7 @@ def main() -> None:
         }
     for title, figure in drawings.items():
         file = title.partition(":")[0].lower().replace(" ", "-") + ".png"
-        figure.savefig(out / file, dpi=150)
+        figure.savefig(out / file, dpi=150, bbox_inches="tight")
         sections[title] = f"![{title}]({file})"
     text = f"Protocol {args.protocol}; {len(stage.steps):,} test steps. Seeds: {args.seeds}.\n"
     text += "".join(f"\n## {title}\n\n{body}\n" for title, body in sections.items())

@@ -1,5 +1,8 @@
 """The ``lotnext`` command. Each subcommand imports what it needs, so that ``--help`` is quick."""
 
+import sys
+from pathlib import Path
+
 import typer
 
 from lotnext_pyg.cli import data, serve, study, train
@@ -29,5 +32,6 @@ for command in (
 
 
 def main() -> None:
+    sys.path.append(str(Path.cwd()))  # for a user's own model; last, so that it hides no library
     with reported():
         app()

@@ -32,7 +32,10 @@ class Checkins:
     def __getitem__(self, rows: Tensor | slice) -> Self:
         if isinstance(rows, Tensor) and rows.dtype == torch.bool:
             rows = rows.nonzero()[:, 0]
-        return type(self)(**{name: column[rows] for name, column in self.columns().items()})
+        columns = self.columns().items()
+        if isinstance(rows, slice):
+            return type(self)(**{name: column[rows] for name, column in columns})
+        return type(self)(**{name: column.index_select(0, rows) for name, column in columns})
 
     def columns(self) -> dict[str, Tensor]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -28,5 +28,7 @@ def transition_graph(fitted: Checkins, num_pois: int) -> Data:
 def count_edges(source: Tensor, target: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
     """Distinct edges, sorted by target, and how often each occurs."""
     span = max(num_nodes, int(source.max()) + 1 if len(source) else 0)
-    keys, counts = (target * span + source).sort().values.unique_consecutive(return_counts=True)
+    keys = (target * span + source).cpu()
+    keys.numpy().sort()  # several times as fast as torch's, which also finds the order
+    keys, counts = keys.to(source.device).unique_consecutive(return_counts=True)
     return torch.stack([keys % span, keys // span]), counts.float()

@@ -86,7 +86,7 @@ def split_checkins(
             rows = _at_least(TRAJECTORY_MIN_CHECKINS, owner, rows, noun, "the 'trajectory' protocol")
         trip = _TRIPS.starts(checkins[rows])
         rows = rows[_at_least(2, trip, torch.arange(len(rows)), "trip", "the 'trajectory' protocol")]
-    kept = checkins[rows]
+    kept = checkins if len(rows) == len(checkins) else checkins[rows]
     return _numbered(protocol, kept, PROTOCOLS[protocol](kept), rows)
 
 
@@ -148,6 +148,8 @@ PROTOCOLS = {
 
 
 def _at_least(minimum: int, owner: Tensor, rows: Tensor, noun: str, needed_by: str) -> Tensor:
+    if minimum <= 1:
+        return rows
     counts = owner[rows].bincount()
     if (most := int(counts.max())) < minimum:
         raise InputError(
@@ -160,5 +162,5 @@ def _at_least(minimum: int, owner: Tensor, rows: Tensor, noun: str, needed_by: s
 def _renumber(labels: Tensor, order: Tensor) -> Tensor:
     """Number the labels from 0, as they first appear in ``labels[order]``."""
     first = torch.full((int(labels.max()) + 1,), len(labels))
-    first.scatter_reduce_(0, labels[order], torch.arange(len(labels)), "amin")
-    return first.argsort().argsort()[labels]
+    first.scatter_reduce_(0, labels.index_select(0, order), torch.arange(len(labels)), "amin")
+    return first.argsort().argsort().index_select(0, labels)

@@ -83,9 +83,17 @@ def read_delimited(
     if quoted:
         breaks = pl.sum_horizontal(pl.all().str.count_matches(ending, literal=True))
         line = line + breaks.cum_sum() - breaks
-    text = pl.all().str.strip_chars()
-    cells = cells.select(pl.when(text != "").then(text).name.keep(), line.alias(LINE))
-    return cells.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
+    text = pl.all()
+    if (
+        quoted
+        or not content.isascii()
+        or any(space.encode() in content for space in {*" \t\r\v\f"} - {table.separator})
+    ):
+        text = pl.when(text.str.strip_chars() != "").then(text.str.strip_chars()).name.keep()
+    cells = cells.select(text, line.alias(LINE))
+    if cells[:, 0].has_nulls():
+        cells = cells.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
+    return cells
 
 
 def _is_quoted(content: bytes, separator: str) -> bool:

@@ -37,12 +37,13 @@ def grid(table: pl.DataFrame, columns: Columns) -> Rows:
 def comparison_tables(table: pl.DataFrame, against: str) -> dict[str, Rows]:
     sizes = dict(table.select("group", "n").unique(maintain_order=True).iter_rows())
     kinds = {f"{group} ({n:,})": group for group, n in sizes.items() if group != "all"}
+    paired = f"Paired differences from {against}"
     tables = {
         "All test steps, with 95% intervals over users": overall("acc@1", style=_INTERVAL)
         | overall("acc@5", "acc@10", "acc@20")
         | overall("mrr", style=_INTERVAL)
         | overall("ndcg@5", "ndcg@10"),
-        f"Paired differences from {against}": overall("acc@1", "acc@10", "mrr", style=DIFFERENCE),
+        paired: overall("acc@1", "acc@10", "mrr", style=DIFFERENCE),
     }
     for metric in ("acc@1", "mrr"):
         for title, banded in (("the kind of target", False), ("the target's fitted visits", True)):
@@ -52,7 +53,8 @@ def comparison_tables(table: pl.DataFrame, against: str) -> dict[str, Rows]:
                 if group.startswith("visits") == banded
             }
     tables["What is suggested"] = overall("tail_share@1", "tail_share@10", "coverage@10")
-    return {title: grid(table, columns) for title, columns in tables.items()}
+    others = table.filter(pl.col("model") != against)
+    return {title: grid(others if title == paired else table, columns) for title, columns in tables.items()}
 
 
 def write_comparison(comparison: "Comparison", out: str | os.PathLike[str]) -> str:

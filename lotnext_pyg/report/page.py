@@ -56,7 +56,9 @@ def write_report(predictor: NextPOI, path: str | os.PathLike[str], *, user: Any 
 
 
 def _image(figure: Figure) -> str:
-    figure.savefig(buffer := io.BytesIO(), format="svg", dpi=150, metadata={"Date": None})
+    figure.savefig(
+        buffer := io.BytesIO(), format="svg", dpi=150, bbox_inches="tight", metadata={"Date": None}
+    )
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
