@@ -5,11 +5,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numba
-import torch
+
+
+def _can_cache() -> bool:
+    try:
+        numba.njit(cache=True)(_can_cache)
+    except RuntimeError:  # the package's folder and the user's are both read-only, as in some containers
+        return False
+    return True
+
+
+CACHE = _can_cache()
 
 # For functions that allocate nothing. With reference counting on, each array taken from a tuple costs an
 # atomic operation, over which the threads then fight. Inlined, as a call copies each tuple of arrays.
-inner = numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=True, _nrt=False)
+inner = numba.njit(cache=CACHE, nogil=True, error_model="numpy", forceinline=True, _nrt=False)
 
 # Numba's fallback thread pool aborts the process when two threads enter it at once.
 _LAUNCH = threading.Lock()
@@ -18,6 +28,8 @@ _LAUNCH = threading.Lock()
 @contextmanager
 def torch_threads() -> Iterator[int]:
     """Hold Numba's pool, sized as ``torch.get_num_threads()``, and yield that size."""
+    import torch  # the simulator needs none
+
     with _LAUNCH:
         wanted = torch.get_num_threads()
         threads = min(wanted, numba.config.NUMBA_NUM_THREADS)

@@ -85,13 +85,14 @@ def assign(
     found = {role: columns for role in ROLES if (columns := candidates(role, names, chosen))}
     needed = [*keys, *(role for role in chosen if chosen[role])]
     needed += ["lat", "lon"] if "lat" in found or "lon" in found else []
-    for role in needed:
-        if role not in found:
-            wanted = f"column {chosen[role]!r}" if chosen.get(role) else f"{role} column"
-            raise InputError(
-                f"{origin} has no {wanted}. Its columns are {', '.join(map(repr, names))}. "
-                f"Name one with --columns {role}=NAME"
-            )
+    if missing := [role for role in dict.fromkeys(needed) if role not in found]:
+        wanted = (f"column {chosen[role]!r}" if chosen.get(role) else f"{role} column" for role in missing)
+        raise InputError(
+            f"{origin} has no {' and no '.join(wanted)}. Its columns are {', '.join(map(repr, names))}. "
+            f"Say which with --columns {','.join(f'{role}=NAME' for role in missing)}"
+            + " (time=DATE+CLOCK joins two)"
+            * ("time" in missing)
+        )
     for role, columns in found.items():
         if len(columns) > 1 and role != "time":
             raise ambiguous(role, columns, origin)

@@ -9,6 +9,7 @@ from numba import njit
 
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.io.columns import SNAP
+from lotnext_pyg.jit import CACHE
 
 _START = 1_262_563_200  # a Monday, 2010-01-04
 _KM_PER_DEGREE = 111.2
@@ -103,7 +104,7 @@ def _visit_every_poi(poi: np.ndarray, pois: int, random: np.random.Generator) ->
     poi[spare[distinct + nth]] = missing
 
 
-@njit(cache=True)
+@njit(cache=CACHE)
 def _draw(appeal: np.ndarray, near: int, area: int, random: np.random.Generator) -> int:
     """A POI, by appeal, among the ``area`` POIs that include ``near``."""
     low = near - near % area
@@ -111,7 +112,7 @@ def _draw(appeal: np.ndarray, near: int, area: int, random: np.random.Generator)
     return min(int(np.searchsorted(appeal, random.uniform(appeal[low], appeal[high]), "right")), high) - 1
 
 
-@njit(cache=True)
+@njit(cache=CACHE)
 def _walk(
     lengths: np.ndarray, hour: np.ndarray, appeal: np.ndarray, explore: float, random: np.random.Generator
 ) -> np.ndarray:

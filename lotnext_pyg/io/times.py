@@ -179,9 +179,20 @@ def _year_first(text: pl.Series, origin: str) -> pl.Series:
         example = text.filter(text.str.contains(_YEAR_LAST))[0]
         raise InputError(
             f"{origin} has dates like {example!r}, which could be day first or month first. "
-            "Say which, as in --time-format '%d/%m/%Y %H:%M'"
+            f"Say which, as in --time-format '{_day_first(example)}'"
         )
     return text.str.replace(_YEAR_LAST, "$3-$2-$1" if day_first > month_first else "$3-$1-$2")
+
+
+def _day_first(example: str) -> str:
+    """
+    >>> _day_first("03.04.2010 8:12 PM")
+    '%d.%m.%Y %I:%M %p'
+    """
+    pattern, halves = re.subn("(?i)[ap]m$", "%p", example)
+    for field in ("%d", "%m", "%Y", "%I" if halves else "%H", "%M", "%S"):
+        pattern = re.sub(r"\d+", field, pattern, count=1)
+    return pattern
 
 
 def _unix(text: pl.Series, unit: str | None, origin: str) -> pl.Series:

@@ -74,6 +74,9 @@ class Model(nn.Module):
     open_catalogue: ClassVar[bool] = False
     # True if `loss` never waits for the device, so that on CUDA a step can be captured and replayed.
     replayable: ClassVar[bool] = False
+    # Validation picks the last epoch within this share of the best MRR. It is for a model that gains slowly,
+    # and does not overfit, where the best epoch is mostly noise.
+    selection_margin: ClassVar[float] = 0.0
     version: ClassVar[int] = 1  # raise it when saved weights would change their meaning
 
     def __init__(self, num_users: int, num_pois: int, settings: Settings | None = None) -> None:

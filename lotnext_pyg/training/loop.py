@@ -67,7 +67,7 @@ def fit(
         if selecting and not _done(curve, "fit"):
             trainer = start("select", split.validation)
             _select(trainer, curve, record, progress)
-        epochs = _best_epoch(curve) if epochs is None else epochs
+        epochs = _best_epoch(curve, kind.selection_margin) if epochs is None else epochs
         if refit or not selecting:
             trainer = start("fit", stage)
             if trainer.learns:
@@ -83,12 +83,12 @@ def _select(
     trainer: Trainer, curve: Curve, record: Callable[[Trainer, dict[str, Any]], None], progress: bool
 ) -> None:
     """Train until the validation MRR stops rising, and keep the best epoch."""
-    model, stage = trainer.model, trainer.stage
+    model, stage, margin = trainer.model, trainer.stage, trainer.model.selection_margin
     if not trainer.learns:
         return
     if len(stage.steps) == 0:
         raise InputError("The validation part has no step to score. Give the number of epochs instead")
-    while len(curve) < min(model.settings.max_epochs, _best_epoch(curve) + model.settings.patience):
+    while len(curve) < min(model.settings.max_epochs, _best_epoch(curve, margin) + model.settings.patience):
         entry: dict[str, Any] = {
             "phase": "select",
             "epoch": len(curve) + 1,
@@ -96,7 +96,7 @@ def _select(
         }
         with trainer.average.applied():
             entry["validation"] = rank_metrics(shared_ranks(model, stage.history, stage.steps))
-            if _best_epoch([*curve, entry]) == entry["epoch"]:
+            if _best_epoch([*curve, entry], margin) == entry["epoch"]:
                 trainer.best = {name: value.clone() for name, value in model.state_dict().items()}
         record(trainer, entry)
     model.load_state_dict(trainer.best)
@@ -106,6 +106,12 @@ def _done(curve: Curve, phase: str) -> int:
     return sum(entry["phase"] == phase for entry in curve)
 
 
-def _best_epoch(curve: Curve) -> int:
+def _best_epoch(curve: Curve, margin: float) -> int:
+    """
+    >>> curve = [{"validation": {"mrr": mrr}} for mrr in (1, 1, 0.95, 0.8)]
+    >>> _best_epoch(curve, 0), _best_epoch(curve, 0.1)
+    (1, 3)
+    """
     scores = [entry["validation"]["mrr"] for entry in curve if entry["validation"]]
-    return scores.index(max(scores)) + 1 if scores else 0
+    close = [epoch for epoch, score in enumerate(scores, 1) if score > (1 - margin) * max(scores)]
+    return max(close, default=scores.index(max(scores)) + 1) if scores else 0

@@ -10,6 +10,7 @@ from numba import njit
 from torch import Tensor
 
 from lotnext_pyg.data import Checkins
+from lotnext_pyg.jit import CACHE
 from lotnext_pyg.models.base import Model, Settings
 from lotnext_pyg.models.scores import Background, SparseScores
 
@@ -74,7 +75,7 @@ class Markov(Personal):
         return self._own_counts(history, steps, decay, float(self.settings.move_weight))
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=CACHE, nogil=True)
 def _count(
     pois: np.ndarray, firsts: np.ndarray, steps: np.ndarray, num_pois: int, decay: float, move_weight: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

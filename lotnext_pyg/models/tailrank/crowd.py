@@ -12,6 +12,7 @@ from torch import Tensor
 from lotnext_pyg.data import Checkins, transition_graph, user_poi_graph
 from lotnext_pyg.data.graphs import VISITS
 from lotnext_pyg.geo import places_km
+from lotnext_pyg.jit import CACHE
 from lotnext_pyg.models.tailrank.samples import sample_visits
 from lotnext_pyg.models.tailrank.tally import ANY, HOUR, by_others, starts_of, tally_events
 from lotnext_pyg.models.tailrank.trails import FAR_KM
@@ -88,7 +89,7 @@ class Crowd:
         return found
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=CACHE, nogil=True)
 def _take_known(
     crowd: Counts,
     user: np.ndarray,

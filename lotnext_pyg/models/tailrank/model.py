@@ -31,8 +31,7 @@ _OWN, _OTHERS = EDGE_NAMES.index("visits"), EDGE_NAMES.index("others_visits")
 class TailRankSettings(Settings):
     channels: int = 64
     epoch_steps: int = 50_000  # an epoch is a fresh sample of at most this many steps
-    recency: float = 1.0  # it favours a step by this power of how far it is through its user's history
-    tail_boost: float = 0.1  # when ranking, odds are divided by this power of a POI's known visits
+    tail_boost: float = 0.05  # when ranking, odds are divided by this power of a POI's known visits
     batch_size: int = 128
     learning_rate: float = 0.005
     weight_decay: float = 0.05
@@ -43,8 +42,7 @@ class TailRankSettings(Settings):
         "batch_size": (64, 128, 256),
         "learning_rate": (0.002, 0.005, 0.01),
         "weight_decay": (0.0, 0.05, 0.2),
-        "recency": (0.0, 1.0, 2.0),
-        "tail_boost": (0.0, 0.1, 0.2),
+        "tail_boost": (0.0, 0.05, 0.1),
     }
 
     def __post_init__(self) -> None:
@@ -58,6 +56,7 @@ class TailRank(Model):
     settings_class = TailRankSettings
     settings: TailRankSettings
     open_catalogue = True
+    selection_margin = 0.005
 
     def __init__(self, num_users: int, num_pois: int, settings: TailRankSettings | None = None) -> None:
         super().__init__(num_users, num_pois, settings)
@@ -74,18 +73,12 @@ class TailRank(Model):
         return Crowd(dict(self.counts.named_buffers()))
 
     def pretrain(self, fitted: Checkins) -> None:
-        steps = fitted.steps[torch.randperm(len(fitted.steps))[:_CALIBRATION_STEPS].to(fitted.poi.device)]
-        sample = candidate_graph(fitted, steps, self.crowd)
+        sample = candidate_graph(fitted, _sample(fitted.steps, _CALIBRATION_STEPS), self.crowd)
         self.network.step_scale.calibrate(sample["step"].x)
         self.network.edge_scale.calibrate(sample[CONSIDERS].edge_attr)
 
     def batches(self, fitted: Checkins) -> list[Steps]:
-        # The steps to be predicted come after all of these, so the later ones are most like them.
-        steps, first = fitted.steps, fitted.first_row[fitted.steps]
-        odds = ((steps + 1 - first) / (fitted.last_row[steps] - first)).cpu() ** self.settings.recency
-        size = min(len(steps), self.settings.epoch_steps)
-        drawn = (odds / torch.empty_like(odds).exponential_()).topk(size).indices  # without replacement
-        steps = steps[drawn[torch.randperm(size)].to(steps.device)]
+        steps = _sample(fitted.steps, self.settings.epoch_steps)
         return [Steps(fitted, batch) for batch in steps.split(self.settings.batch_size)]
 
     def forward(self, history: Checkins, steps: Tensor) -> tuple[HeteroData, Tensor]:
@@ -127,3 +120,7 @@ class TailRank(Model):
         for name in ("own_keys", "sample_starts", "samples"):
             self.counts.register_buffer(name, counts[name][:0].clone())
         vars(self).pop("crowd", None)
+
+
+def _sample(steps: Tensor, most: int) -> Tensor:
+    return steps[torch.randperm(len(steps))[:most].to(steps.device)]

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from numba import njit, prange
 from torch import Tensor
 
-from lotnext_pyg.jit import torch_threads
+from lotnext_pyg.jit import CACHE, torch_threads
 from lotnext_pyg.ops.cpu import simd
 from lotnext_pyg.ops.cpu.simd import NARROW
 from lotnext_pyg.ops.cpu.tiles import share
@@ -58,7 +58,7 @@ def best_edges(logit: Tensor, node: Tensor, neighbor: Tensor, num_nodes: int) ->
     return marks
 
 
-@njit(cache=True, nogil=True, parallel=True)
+@njit(cache=CACHE, nogil=True, parallel=True)
 def _mlp(
     left: np.ndarray,
     right: np.ndarray,
@@ -88,7 +88,7 @@ def _mlp(
     return strays
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=CACHE, nogil=True)
 def _mlp_backward(
     left: np.ndarray,
     right: np.ndarray,
@@ -111,7 +111,7 @@ def _mlp_backward(
             simd.store(right_sums, j, simd.add(simd.load_narrow(right_sums, j), term))
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@njit(cache=CACHE, nogil=True, fastmath={"reassoc", "contract"})
 def _sum_backward(
     x: np.ndarray,
     weight: np.ndarray,
@@ -129,7 +129,7 @@ def _sum_backward(
         grad_weight[edge] = dot
 
 
-@njit(cache=True, nogil=True, parallel=True)
+@njit(cache=CACHE, nogil=True, parallel=True)
 def _best_edges(
     logit: np.ndarray, node: np.ndarray, neighbor: np.ndarray, marks: np.ndarray, num_nodes: int, workers: int
 ) -> None:
