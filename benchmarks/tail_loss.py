@@ -1,15 +1,8 @@
-"""What LongTailLoss does to rare classes: in a simulated classifier, and in LoTNext on any files given."""
-
-import argparse
-from dataclasses import replace
+"""What LongTailLoss does to rare classes, in a simulated classifier. Mean of 3 seeds."""
 
 import torch
 
-from lotnext_pyg import LongTailLoss, LoTNext, read_checkins
-from lotnext_pyg.evaluation import evaluate
-from lotnext_pyg.io.encoding import split_table
-from lotnext_pyg.models import LoTNextSettings
-from lotnext_pyg.training import choose_device, fit
+from lotnext_pyg import LongTailLoss
 
 CLASSES, WIDTH, SAMPLES = 1000, 16, 30_000
 # Whether the long-tail loss is on, and how much of its adjustment is added when predicting.
@@ -34,25 +27,9 @@ def classifier(long_tail: bool, boost: float, seed: int) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*")
-    files = parser.parse_args().files
     for long_tail, boost in VARIANTS:
         overall, rare = torch.tensor([classifier(long_tail, boost, seed) for seed in range(3)]).mean(0)
-        print(f"simulated, {long_tail=}, {boost=}: Acc@1 {overall:.4f}, rare {rare:.4f}", flush=True)
-    device = choose_device()
-    for file in files:
-        split = split_table(read_checkins(file), "paper")[0]
-        models = {
-            on: fit(LoTNext, LoTNextSettings(long_tail_loss=on), split, device=device).model
-            for on in (False, True)
-        }
-        for long_tail, boost in VARIANTS:
-            model = models[long_tail]
-            model.settings = replace(model.settings, tail_boost=boost)
-            test = evaluate(model, split.test.to(device))
-            overall, rare = test["acc@1"], test["rare"]["acc@1"]
-            print(f"{file}, {long_tail=}, {boost=}: Acc@1 {overall:.4f}, rare {rare:.4f}", flush=True)
+        print(f"{long_tail=}, {boost=}: Acc@1 {overall:.4f}, rare {rare:.4f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,8 @@ def test_import_order():
 def test_kernels_run_where_nothing_can_be_cached():
     """Numba is left only a locator that never applies, as when every folder is read-only."""
     environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
-    script = "from lotnext_pyg import jit; from lotnext_pyg.io import simulator; print(jit.CACHE, len(simulator.simulate()))"
+    script = "from lotnext_pyg import jit; from lotnext_pyg.io.simulator import simulate\n"
+    script += "print(jit.CACHE, len(simulate()))"
     assert subprocess.check_output([sys.executable, "-c", script], env=environment).split() == [
         b"False",
         b"30000",

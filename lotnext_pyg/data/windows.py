@@ -62,7 +62,7 @@ def training_windows(checkins: Checkins, length: int, batch_size: int) -> list[W
     opens = ((nth == 0) | ((nth + shift) % length == 0)).nonzero()[:, 0]
     order = torch.randperm(len(opens)).to(device)
     sizes = opens.diff(append=opens.new_tensor([len(steps)]))[order, None]
-    offsets = torch.arange(length, device=device)
+    offsets = torch.arange(int(sizes.max()), device=device)  # under `length` only if every history is
     rows = steps[opens[order], None] + torch.minimum(offsets, sizes - 1)
     epoch = Windows(checkins, rows, (offsets < sizes).flatten().nonzero()[:, 0])
     batches = -(-len(steps) // (batch_size * length))

@@ -9,11 +9,13 @@ import pytest
 import torch
 
 from lotnext_pyg import InputError, NextPOI, read_checkins
+from lotnext_pyg.data import Checkins
 from lotnext_pyg.data.protocols import TEST
 from lotnext_pyg.geo import distance_km
 from lotnext_pyg.io.encoding import decode, split_table
 from lotnext_pyg.io.simulator import Preset, simulate, write_snap
 from lotnext_pyg.models.tailrank import TailRank
+from lotnext_pyg.models.tailrank.crowd import Crowd, count_crowd
 from lotnext_pyg.models.tailrank.evidence import CONSIDERS, candidate_graph
 from lotnext_pyg.models.tailrank.features import EDGE, EDGE_NAMES, STEP_NAMES
 
@@ -191,3 +193,12 @@ def test_chance_on_random_visits(town, tmp_path):
     ranks = NextPOI("tailrank", device="cpu").fit(tmp_path / "a.txt", "paper", epochs=3).score().ranks
     assert ranks.mean() == pytest.approx(150.5, abs=3 * 87 / len(ranks) ** 0.5)
     assert (ranks <= 10).double().mean() < 0.06
+
+
+def test_nearest_pois_of_a_user_among_thousands_of_their_own():
+    poi, zeros = torch.arange(3000), torch.zeros(3000, dtype=torch.int32)
+    position = torch.stack([10 + poi.double() / 1e4, poi.double() * 0], dim=1)
+    checkins = Checkins((poi >= 2900).long(), poi, poi.double(), zeros, position, zeros)
+    crowd = Crowd(count_crowd(checkins, 3000))
+    found = crowd.nearest(checkins.user[[0, -1]].numpy(), crowd.counts.place[[0, -1]], 64)
+    assert found.tolist() == [list(range(2900, 2964)), list(range(2899, 2835, -1))]

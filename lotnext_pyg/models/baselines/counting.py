@@ -14,6 +14,8 @@ from lotnext_pyg.jit import CACHE
 from lotnext_pyg.models.base import Model, Settings
 from lotnext_pyg.models.scores import Background, SparseScores
 
+_LOOK_BACK = 5000  # the most check-ins that a step counts
+
 
 class Popular(Model):
     """The POIs with the most fitted visits."""
@@ -46,7 +48,8 @@ class Personal(Popular):
         return self._own_counts(history, steps, decay=1.0, move_weight=0.0)
 
     def _own_counts(self, history: Checkins, steps: Tensor, decay: float, move_weight: float) -> SparseScores:
-        arrays = (values.cpu().numpy() for values in (history.poi, history.first_row[steps], steps))
+        first = torch.maximum(history.first_row[steps], steps - _LOOK_BACK + 1)
+        arrays = (values.cpu().numpy() for values in (history.poi, first, steps))
         found = _count(*arrays, history.num_pois, decay, move_weight)
         step, poi, count = (torch.from_numpy(values).to(steps.device) for values in found)
         background = self.background(history)

@@ -18,6 +18,8 @@ from lotnext_pyg.models.tailrank.tally import ANY, HOUR, by_others, starts_of, t
 from lotnext_pyg.models.tailrank.trails import FAR_KM
 
 _MOST_AT_ONE_SPOT = 256  # more is a placeholder, not a place, and would slow every search near it
+_WIDEST_SEARCH = 1000
+_Map = tuple[KDTree, np.ndarray]  # a tree, and the POIs in it
 
 
 class Counts(NamedTuple):
@@ -66,9 +68,10 @@ def count_crowd(fitted: Checkins, num_pois: int) -> dict[str, Tensor]:
 class Crowd:
     def __init__(self, arrays: dict[str, Tensor]) -> None:
         self.counts = Counts(**{name: array.cpu().numpy() for name, array in arrays.items()})
+        self._maps_of_others: dict[int, _Map] = {}
 
     @cached_property
-    def _map(self) -> tuple[KDTree, np.ndarray]:
+    def _map(self) -> _Map:
         place = self.counts.place
         pois = np.flatnonzero(np.isfinite(place).all(1))
         _, spot, sharing = np.unique(
@@ -77,16 +80,37 @@ class Crowd:
         pois = pois[sharing[spot] <= _MOST_AT_ONE_SPOT]
         return KDTree(place[pois], balanced_tree=False), pois
 
+    def _map_of_others(self, user: int) -> _Map:
+        """Without the POIs that only this user has visited."""
+        if (known := self._maps_of_others.get(user)) is None:
+            pois = _visited_by_others(self.counts, user, self._map[1])
+            known = KDTree(self.counts.place[pois], balanced_tree=False), pois
+            self._maps_of_others = dict([*self._maps_of_others.items()][-7:]) | {user: known}
+        return known
+
     def nearest(self, user: np.ndarray, place: np.ndarray, count: int) -> np.ndarray:
         """``[N, count]``: the nearest POIs that other users have visited, padded with -1."""
-        (tree, pois), found = self._map, np.full((len(user), count), -1)
-        pending, asked = np.flatnonzero(np.isfinite(place).all(1)), count + count // 4 + 2
-        while len(pending) and count and len(pois):
-            workers = torch.get_num_threads() if len(pending) > 256 else 1
-            distance, index = tree.query(place[pending], asked, workers=workers)
-            done = _take_known(self.counts, user, pois, pending, distance, index, found)
-            pending, asked = pending[~done], 3 * asked
+        found = np.full((len(user), count), -1)
+
+        def search(tree: KDTree, pois: np.ndarray, pending: np.ndarray) -> np.ndarray:
+            asked = count + count // 4 + 2
+            while len(pending) and len(pois) and asked <= _WIDEST_SEARCH:
+                workers = torch.get_num_threads() if len(pending) > 256 else 1
+                distance, index = tree.query(place[pending], asked, workers=workers)
+                done = _take_known(self.counts, user, pois, pending, distance, index, found)
+                pending, asked = pending[~done], 3 * asked
+            return pending if len(pois) else pending[:0]
+
+        # A user among very many places of their own needs a tree without them.
+        alone = search(*self._map, np.flatnonzero(np.isfinite(place).all(1)))
+        for one in np.unique(user[alone]):
+            search(*self._map_of_others(int(one)), alone[user[alone] == one])
         return found
+
+
+@njit(cache=CACHE, nogil=True)
+def _visited_by_others(crowd: Counts, user: int, pois: np.ndarray) -> np.ndarray:
+    return pois[np.array([by_others(crowd, user, HOUR, poi, 0, ANY) > 0 for poi in pois])]
 
 
 @njit(cache=CACHE, nogil=True)
