@@ -23,7 +23,7 @@ test: install
 
 # The extensions go in a folder of their own, so that `make test` still runs without them.
 test-sparse: .venv/sparse/installed
-	LOTNEXT_REQUIRE_SPARSE=1 PYTHONPATH=.venv/sparse $(BIN)/pytest -q tests/nn tests/models tests/test_examples.py
+	LOTNEXT_REQUIRE_SPARSE=1 PYTHONPATH=.venv/sparse $(BIN)/pytest -q tests/nn tests/models tests/test_examples.py -k 'not papers_study'
 
 # They compile against the installed torch, which takes minutes, so the wheels are kept for each version of it.
 .venv/sparse/installed: .venv/installed

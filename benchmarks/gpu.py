@@ -102,7 +102,7 @@ def time_training(targets: Targets, device: torch.device, size: tuple[int, int, 
             )
         )
     targets.at_least("times as fast a step as the plain way", seconds[0] / seconds[1], 10)
-    targets.under("an epoch at Gowalla's size, s", seconds[1], 1)
+    targets.under(f"an epoch on {len(stage.history):,} check-ins, s", seconds[1], 1)
     there = trainer.stage
     targets.figure(
         "ranking the test part, s", once(lambda: rank_steps(trainer.model, there.history, there.steps).cpu())

@@ -24,7 +24,7 @@ def head_and_tail(table: pl.DataFrame) -> Figure:
     ):
         grouped_bars(one, table, metric, ["all"] if metric == "tail_share@1" else ["head", "tail"])
         one.set_ylabel(label)
-    legend(axes[0])
+    legend(axes[-1], loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
 

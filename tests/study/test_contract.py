@@ -1,7 +1,8 @@
+import polars as pl
 import pytest
 import torch
 
-from lotnext_pyg import check_model
+from lotnext_pyg import NextPOI, check_model
 from lotnext_pyg.models import MODELS, Model
 
 
@@ -76,3 +77,16 @@ GENERATOR = torch.Generator()
 def test_faults_are_named(kind, fault):
     with pytest.raises(AssertionError, match=fault):
         check_model(kind, epochs=3)
+
+
+@pytest.mark.filterwarnings("ignore:No check-in has coordinates")
+@pytest.mark.parametrize("pois", ["aaaaaa", "abcabd"])
+@pytest.mark.parametrize("name", MODELS)
+def test_the_smallest_data_with_no_coordinates(name, pois):
+    table = pl.DataFrame(
+        {"user": list("uuuvvw"), "poi": list(pois), "time": [1_700_000_000 + n for n in range(6)]}
+    )
+    suggested = NextPOI(name).fit(table, "all", epochs=1).predict()
+    assert suggested.group_by("user").agg(pl.sum("probability"))["probability"].to_list() == pytest.approx(
+        [1, 1, 1], abs=1e-4
+    )
