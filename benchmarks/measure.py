@@ -101,7 +101,7 @@ class Targets:
     def figure(self, name: str, value: float, target: str = "", met: bool | None = None) -> float:
         self.rows.append({"suite": self.suite, "name": name, "value": value, "target": target, "met": met})
         verdict = "" if met is None else f"{'met' if met else 'MISSED'}: {target}"
-        print(f"{self.suite:9}{name:80}{value:11.4g}  {verdict}", flush=True)
+        print(f"{self.suite:10}{name:80}{value:11.4g}  {verdict}", flush=True)
         return value
 
     def cost(self, name: str, cost: Cost) -> Cost:

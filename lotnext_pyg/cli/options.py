@@ -15,6 +15,8 @@ from lotnext_pyg.errors import InputError
 if TYPE_CHECKING:
     import polars as pl
 
+    from lotnext_pyg.predictor.experiment import Prepared
+
 Data = Annotated[str, Argument(help="Check-ins: a CSV, TSV or Parquet file, a folder or a glob.")]
 RunFolder = Annotated[Path, Argument(help="A saved run.")]
 Device = Annotated[str, Option(help="auto (CUDA when present), cpu, cuda or cuda:N.")]
@@ -81,10 +83,13 @@ class Splitting(Filtering):
         str | None, Option(metavar="FILE", help="A given test part; DATA is then for training.")
     ] = None
 
-    def arguments(self, reading: Reading) -> dict[str, Any]:
-        """As ``NextPOI.fit`` takes them."""
+    def prepare(self, data: str, reading: Reading) -> "Prepared":
+        from lotnext_pyg.predictor.experiment import Prepared
+
         files = {"validation": self.validation, "test": self.test}
-        return vars(self) | {part: reading.read(file) for part, file in files.items() if file is not None}
+        tables = {part: reading.read(file) for part, file in files.items() if file is not None}
+        options: dict[str, Any] = vars(self) | tables
+        return Prepared.of(reading.read(data), **options)
 
 
 def _read_config(path: Path) -> dict[str, Any]:

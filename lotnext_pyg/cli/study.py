@@ -56,7 +56,7 @@ def compare(
         name: NextPOI(name, device=device, **shared | own.get(name.replace("_", "-"), {})) for name in names
     }
     comparison = study.compare(
-        reading.read(data),
+        splitting.prepare(data, reading),
         out,
         contenders,
         seeds=seeds,
@@ -64,7 +64,6 @@ def compare(
         epochs=epochs,
         refit=refit,
         progress=True,
-        **splitting.arguments(reading),
     )
     print(write_comparison(comparison, out))
 
@@ -85,7 +84,7 @@ def tune(
     from lotnext_pyg import study
 
     study.tune(
-        reading.read(data),
+        splitting.prepare(data, reading),
         out,
         model,
         trials=trials,
@@ -93,7 +92,6 @@ def tune(
         seed=seed,
         device=device,
         progress=True,
-        **splitting.arguments(reading),
     )
     print((out / "best.toml").read_text("utf-8"), end="")
 

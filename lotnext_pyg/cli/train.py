@@ -46,7 +46,7 @@ def train(
         with joined(predictor.device):
             on_writer(lambda: require_free(out, resume or overwrite))  # before a long read
             predictor.fit(
-                reading.read(data),
+                splitting.prepare(data, reading),
                 epochs=epochs,
                 refit=refit,
                 seed=seed,
@@ -54,7 +54,6 @@ def train(
                 resume=resume,
                 overwrite=overwrite,
                 progress=True,
-                **splitting.arguments(reading),
             )
             if is_writer():
                 print(run_summary(predictor.metrics))

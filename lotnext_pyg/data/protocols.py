@@ -45,12 +45,13 @@ class Split:
     part: Tensor  # [M] TRAIN, VALIDATION, TEST or UNSCORED
     source_rows: Tensor  # [M] each row's place in the check-ins that were split
 
-    @cached_property
+    # A stage copies its fitted rows, so it is made on request, and not kept.
+    @property
     def validation(self) -> Stage:
         """Fit on the training part, and score the validation part."""
         return self._stage(VALIDATION)
 
-    @cached_property
+    @property
     def test(self) -> Stage:
         """Fit on both, and score the test part."""
         return self._stage(TEST)

@@ -36,7 +36,7 @@ class Prepared:
     @classmethod
     def of(
         cls,
-        checkins: Source,
+        checkins: "Source | Prepared",
         protocol: str = "time",
         *,
         validation: Source | None = None,
@@ -44,6 +44,9 @@ class Prepared:
         min_poi_visits: int = 0,
         min_user_visits: int = 0,
     ) -> "Prepared":
+        """What is already prepared stays as it is."""
+        if isinstance(checkins, Prepared):
+            return checkins
         table = read_checkins(checkins)
         if test is not None:
             zone = TimeConvention.of(table).timezone

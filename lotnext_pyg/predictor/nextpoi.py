@@ -55,7 +55,7 @@ class NextPOI:
 
     def fit(
         self,
-        checkins: Source,
+        checkins: Source | Prepared,
         protocol: str = "time",
         *,
         validation: Source | None = None,

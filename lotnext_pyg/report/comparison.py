@@ -59,10 +59,10 @@ def comparison_tables(table: pl.DataFrame, against: str) -> dict[str, Rows]:
 
 def write_comparison(comparison: "Comparison", out: str | os.PathLike[str]) -> str:
     """Write ``comparison.md``, ``.csv`` and ``.tex``, and return the Markdown."""
-    split, table = comparison.data.split, comparison.table
+    split, stage, table = comparison.data.split, comparison.data.split.test, comparison.table
     heading = (
-        f"Protocol {split.protocol}: {split.checkins.num_users:,} users, {split.test.num_pois:,} POIs "
-        f"ranked, {len(split.checkins):,} check-ins, {len(split.test.steps):,} test steps. "
+        f"Protocol {split.protocol}: {split.checkins.num_users:,} users, {stage.num_pois:,} POIs "
+        f"ranked, {len(split.checkins):,} check-ins, {len(stage.steps):,} test steps. "
         f"Seeds: {table['seeds'][0]}."
     )
     tables = comparison_tables(table, comparison.against)

@@ -62,7 +62,7 @@ def compare(
         raise InputError(f"Cannot compare against {against!r}: choose from {', '.join(contenders)}")
     if seeds < 1:
         raise InputError(f"seeds must be at least 1, not {seeds}")
-    data = checkins if isinstance(checkins, Prepared) else Prepared.of(checkins, **splitting)
+    data = Prepared.of(checkins, **splitting)
     stage = data.split.test
     if len(stage.steps) == 0:
         raise InputError(f"Nothing to compare on: under the protocol {data.split.protocol} no step is tested")

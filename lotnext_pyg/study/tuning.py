@@ -50,7 +50,7 @@ def tune(
     }
     if not choices or trials < 1:
         raise InputError("Nothing to search: every setting that has choices is fixed, or trials is under 1")
-    split = (checkins if isinstance(checkins, Prepared) else Prepared.of(checkins, **splitting)).split
+    split = Prepared.of(checkins, **splitting).split
     if len(split.validation.steps) == 0:
         raise InputError("The validation part has no step to score")
     identity = {

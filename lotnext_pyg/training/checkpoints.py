@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import save, save_file
 from torch import Tensor
 
 from lotnext_pyg.errors import InputError
@@ -17,9 +18,17 @@ from lotnext_pyg.files import replacing
 CHECKPOINT = "checkpoints/last.safetensors"
 
 
-def tensor_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    # Copied, as safetensors refuses tied weights.
-    return save({name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()}, metadata)
+def tensor_bytes(tensors: dict[str, Tensor]) -> bytes:
+    return save(_storable(tensors))
+
+
+def _storable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    owners = Counter(value.untyped_storage().data_ptr() for value in tensors.values())
+    # safetensors refuses tied weights, so those are copied.
+    return {
+        name: value.to("cpu", copy=owners[value.untyped_storage().data_ptr()] > 1).contiguous()
+        for name, value in tensors.items()
+    }
 
 
 def require_same(
@@ -45,9 +54,11 @@ class Checkpoints:
 
     def save(self, log: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         record = json.dumps({"identity": self.identity, "log": log})
-        content = tensor_bytes(tensors, {"record": record, "sha256": _digest(record, tensors)})
         with replacing(self.folder / CHECKPOINT) as partial:
-            partial.write_bytes(content)
+            try:
+                save_file(_storable(tensors), partial, {"record": record, "sha256": _digest(record, tensors)})
+            except SafetensorError as error:  # a full disk, for one
+                raise OSError(f"Cannot write {self.folder / CHECKPOINT}: {error}") from None
 
     def load(self) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
         path = self.folder / CHECKPOINT

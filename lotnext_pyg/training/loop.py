@@ -61,20 +61,23 @@ def fit(
                 f"{entry['phase']} epoch {entry['epoch']}: loss {entry['loss']:.3f}{scored}", file=sys.stderr
             )
 
-    stage, selecting = split.test if refit else split.validation, epochs is None
+    selecting = epochs is None
     # The caller's random numbers are left as they were.
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         if selecting and not _done(curve, "fit"):
             trainer = start("select", split.validation)
             _select(trainer, curve, record, progress)
+            if refit:
+                del trainer  # before the next is made
         epochs = _best_epoch(curve, kind.selection_margin) if epochs is None else epochs
         if refit or not selecting:
-            trainer = start("fit", stage)
+            trainer = start("fit", split.test if refit else split.validation)
             if trainer.learns:
                 for epoch in range(_done(curve, "fit") + 1, epochs + 1):
                     loss = trainer.epoch(epoch, progress)
                     record(trainer, {"phase": "fit", "epoch": epoch, "loss": loss, "validation": None})
                 trainer.average.apply()
+    stage = trainer.stage.to("cpu")
     trainer.model.zero_grad()
     return Fit(trainer.model.eval(), stage, epochs * trainer.learns, curve, time.perf_counter() - started)
 

@@ -58,6 +58,20 @@ def test_a_full_disk(village, tmp_path, monkeypatch, after):
     assert result(tmp_path / "run") == result(tmp_path / "whole")
 
 
+def test_a_checkpoint_that_cannot_be_written(village, tmp_path):
+    resource = pytest.importorskip("resource")
+    train(village, tmp_path / "whole", epochs=2)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"Cannot write .*last\.safetensors"):
+            train(village, tmp_path / "run", epochs=2)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    train(village, tmp_path / "run", epochs=2, resume=True)
+    assert result(tmp_path / "run") == result(tmp_path / "whole")
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_killed_at_20_random_moments(village_file, tmp_path):
     script = Path(__file__).with_name("kill_and_resume.py")
