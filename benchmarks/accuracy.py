@@ -9,7 +9,10 @@ from measure import Targets, machine
 from lotnext_pyg import NextPOI
 
 # Under the paper's protocol. LoTNext's are the level of its authors' release on the same files.
+# Flashback's are 95% of its authors'.
 TARGETS = {
+    ("flashback", "gowalla-nyc"): {"MRR": 0.95 * 0.097},
+    ("flashback", "foursquare-nyc"): {"MRR": 0.95 * 0.344},
     ("lotnext", "gowalla-nyc"): {"Acc@1": 0.059, "MRR": 0.090},
     ("lotnext", "foursquare-nyc"): {"Acc@1": 0.218, "MRR": 0.355},
     ("tailrank", "gowalla-nyc"): {"Acc@1": 0.140, "MRR": 0.212, "rare Acc@1": 0.052},
@@ -34,7 +37,7 @@ def figures(metrics: dict) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--models", default="popular,personal,markov,lotnext,tailrank")
+    parser.add_argument("--models", default="markov,flashback,lotnext,tailrank")
     parser.add_argument("--protocol", default="paper")
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
