@@ -11,6 +11,7 @@ from typing import Any
 
 import polars as pl
 import torch
+from polars.io.plugins import register_io_source
 from safetensors.torch import load
 
 from lotnext_pyg.errors import InputError
@@ -26,6 +27,7 @@ FORMAT_VERSION = 1
 CHECKSUMS, CONFIG, HISTORY = "checksums.json", "model/config.json", "history/checkins.parquet"
 _WEIGHTS, _METRICS = "model/weights.safetensors", "metrics.json"
 _USERS, _CATALOGUE, _CATEGORIES = (f"model/{name}.parquet" for name in ("users", "catalogue", "categories"))
+_PIECE_ROWS = 1 << 16
 _OURS = {CHECKSUMS, _METRICS, "model", "history", "checkpoints", "report.html"}
 
 
@@ -82,14 +84,28 @@ def _files(run: Run) -> dict[str, bytes]:
         _CATALOGUE: run.ids.pois.to_frame().with_columns(lat=lat, lon=lon, visits=run.visits.numpy()),
         _CATEGORIES: run.ids.categories.to_frame(),
     }
+    files = {name: table_bytes(table, "parquet") for name, table in tables.items()}
     if len(run.history):
-        part = pl.Series(PARTS, dtype=pl.Enum(PARTS)).gather(run.part.numpy())
-        tables[HISTORY] = decode(run.history, run.ids, run.times.zone).with_columns(part=part)
-    return {name: table_bytes(table, "parquet") for name, table in tables.items()} | {
+        files[HISTORY] = _history_bytes(run)
+    return files | {
         CONFIG: _json(config),
         _WEIGHTS: tensor_bytes(run.model.state_dict()),
         _METRICS: _json(run.metrics),
     }
+
+
+def _history_bytes(run: Run) -> bytes:
+    """Written in pieces, as the whole table would be a long run's peak of memory."""
+
+    def piece(start: int, size: int = _PIECE_ROWS) -> pl.DataFrame:
+        rows = slice(start, start + size)
+        part = pl.Series(PARTS, dtype=pl.Enum(PARTS)).gather(run.part[rows].numpy())
+        return decode(run.history[rows], run.ids, run.times.zone).with_columns(part=part)
+
+    schema, buffer = piece(0, 1).schema, io.BytesIO()
+    pieces = (piece(start) for start in range(0, len(run.history), _PIECE_ROWS))
+    register_io_source(lambda *_: pieces, schema=schema).sink_parquet(buffer)
+    return buffer.getvalue()
 
 
 def _json(value: Any) -> bytes:

@@ -71,3 +71,10 @@ def test_a_reader_never_sees_half_a_run(earlier, village, tmp_path):
             assert loaded.metrics["counts"]["checkins"] == len(loaded.run.history)
         writing.result()
     assert json.loads((folder / "metrics.json").read_text())["counts"]["checkins"] == len(village)
+
+
+def test_a_history_written_in_pieces(predictor, tmp_path, monkeypatch):
+    monkeypatch.setattr("lotnext_pyg.predictor.folder._PIECE_ROWS", 97)
+    predictor.save(tmp_path / "run")
+    loaded, history = NextPOI.load(tmp_path / "run").run.history, predictor.run.history
+    assert all(column.equal(getattr(history, name)) for name, column in loaded.columns().items())
