@@ -31,6 +31,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             partial.replace(path)
 
 
+def write_file(path: str | os.PathLike[str], content: str | bytes) -> None:
+    """Replace a file in one step. Text is written as UTF-8."""
+    with replacing(path) as partial:
+        if isinstance(content, str):
+            partial.write_text(content, "utf-8")
+        else:
+            partial.write_bytes(content)
+
+
 def remove_scratch(path: Path) -> None:
     """Delete what a killed ``replacing(path)`` left behind."""
     path = path.resolve()

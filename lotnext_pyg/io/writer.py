@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from lotnext_pyg.errors import InputError, InputWarning
-from lotnext_pyg.files import replacing
+from lotnext_pyg.files import write_file
 
 FORMATS = ("csv", "json", "parquet", "geojson")
 # What a spreadsheet would run. Plain ids such as -5, +4420 and @name call nothing, and stay as they are.
@@ -39,8 +39,7 @@ def table_bytes(table: pl.DataFrame, format: str = "csv") -> bytes:
 def write_table(table: pl.DataFrame, path: str | os.PathLike[str], format: str | None = None) -> None:
     """Write a table in the format that the path's suffix names."""
     content = table_bytes(table, format_of(path, format))
-    with replacing(path) as partial:
-        partial.write_bytes(content)
+    write_file(path, content)
 
 
 def _as_text(table: pl.DataFrame) -> pl.DataFrame:

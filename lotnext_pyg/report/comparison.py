@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from lotnext_pyg.files import replacing
+from lotnext_pyg.files import write_file
 from lotnext_pyg.io.writer import write_table
 from lotnext_pyg.report.markup import Rows, latex_table, markdown_table, markdown_text
 from lotnext_pyg.report.tables import METRIC_NAMES
@@ -72,7 +72,6 @@ def write_comparison(comparison: "Comparison", out: str | os.PathLike[str]) -> s
         "tex": "\n\n".join(latex_table(rows, f"{title}. {heading}") for title, rows in tables.items()),
     }
     for suffix, text in texts.items():
-        with replacing(Path(out, f"comparison.{suffix}")) as partial:
-            partial.write_text(text + "\n", "utf-8")
+        write_file(Path(out, f"comparison.{suffix}"), text + "\n")
     write_table(table, Path(out, "comparison.csv"))
     return texts["md"]

@@ -15,7 +15,7 @@ from lotnext_pyg.errors import InputError
 from lotnext_pyg.evaluation import TAIL_THRESHOLD
 from lotnext_pyg.evaluation.breakdown import TOP, Predictions, breakdown
 from lotnext_pyg.evaluation.ranks import rank_and_suggest
-from lotnext_pyg.files import replacing
+from lotnext_pyg.files import write_file
 from lotnext_pyg.models import LoTNext, Model, model_name
 from lotnext_pyg.models.baselines.counting import Markov, Personal, Popular
 from lotnext_pyg.predictor import NextPOI
@@ -51,8 +51,7 @@ def write_report(predictor: NextPOI, path: str | os.PathLike[str], *, user: Any 
         pruning=_pruning(run),
         trail=trail,
     )
-    with replacing(path) as partial:
-        partial.write_text(page, "utf-8")
+    write_file(path, page)
 
 
 def _image(figure: Figure) -> str:

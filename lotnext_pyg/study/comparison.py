@@ -12,11 +12,12 @@ from typing import Any
 
 import polars as pl
 from safetensors.torch import load_file
+from torch import Tensor
 
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.evaluation.breakdown import TOP, Predictions, breakdown
 from lotnext_pyg.evaluation.ranks import rank_and_suggest
-from lotnext_pyg.files import replacing
+from lotnext_pyg.files import write_file
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, model_name
 from lotnext_pyg.predictor import NextPOI
@@ -76,7 +77,7 @@ def compare(
             runs[label].append(Path(out, "runs", _folder_name(experiment), f"seed-{seed}"))
             if progress:
                 print(f"{label}, seed {seed}: {runs[label][-1]}", file=sys.stderr)
-            found[label].append(_predictions(experiment, runs[label][-1], progress))
+            found[label].append(_predictions(experiment, stage.steps, runs[label][-1], progress))
     visits = stage.fitted.visits(stage.history.num_pois)
     rows = breakdown(found, against, stage.history, stage.steps, visits, stage.num_pois)
     return Comparison(pl.DataFrame(rows, infer_schema_length=None), against, runs, data)
@@ -103,15 +104,11 @@ def _folder_name(experiment: Experiment) -> str:
     return re.sub(r"[^\w-]", "-", name)[-60:] + "-" + hashlib.sha256(work.encode()).hexdigest()[:8]
 
 
-def _predictions(experiment: Experiment, folder: Path, progress: bool) -> Predictions:
+def _predictions(experiment: Experiment, steps: Tensor, folder: Path, progress: bool) -> Predictions:
     path = folder.with_suffix(".safetensors")
     if not (path.exists() and folder.exists()):
         path.unlink(missing_ok=True)
-        run, steps = (
-            experiment.run_in(folder, resume=True, progress=progress),
-            experiment.data.split.test.steps,
-        )
+        run = experiment.run_in(folder, resume=True, progress=progress)
         ranks, best = rank_and_suggest(run.model, run.on_device, steps.to(run.device), TOP)
-        with replacing(path) as partial:
-            partial.write_bytes(tensor_bytes({"ranks": ranks, "best": best}))
+        write_file(path, tensor_bytes({"ranks": ranks, "best": best}))
     return Predictions(**load_file(path))

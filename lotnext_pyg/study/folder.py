@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lotnext_pyg.errors import InputError
-from lotnext_pyg.files import replacing
+from lotnext_pyg.files import write_file
 from lotnext_pyg.training.checkpoints import require_same
 
 _RECORD = "study.json"
@@ -18,5 +18,4 @@ def claim(folder: Path, identity: dict[str, Any]) -> None:
     elif folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
         raise InputError(f"{folder} already exists, and holds something else. Choose a new folder")
     else:
-        with replacing(folder / _RECORD) as partial:
-            partial.write_text(json.dumps(identity, indent=2))
+        write_file(folder / _RECORD, json.dumps(identity, indent=2))

@@ -11,7 +11,7 @@ import polars as pl
 
 from lotnext_pyg.errors import InputError, NotFiniteError, needs_extra
 from lotnext_pyg.evaluation import evaluate
-from lotnext_pyg.files import replacing
+from lotnext_pyg.files import write_file
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.io.writer import write_table
 from lotnext_pyg.models import Model, model_class, model_name
@@ -67,7 +67,7 @@ def tune(
             result = fit(
                 kind, kind.settings_class.of(fixed | settings), split, device=on, seed=seed, refit=False
             )
-            return evaluate(result.model, split.validation.to(on))["mrr"]
+            return evaluate(result.model, result.stage.to(on))["mrr"]
         except NotFiniteError:
             return 0.0
 
@@ -86,21 +86,16 @@ def tune(
         settings = study.ask(dict(space)).params if done else {name: defaults[name] for name in choices}
         known = [trial["mrr"] for trial in done if trial["settings"] == settings]
         done.append({"settings": settings, "mrr": known[0] if known else score(settings)})
-        _write(record, json.dumps(done))
+        write_file(record, json.dumps(done))
         if progress:
             print(f"Trial {len(done)}: validation MRR {done[-1]['mrr']:.4f} with {settings}", file=sys.stderr)
 
     best = max(done, key=lambda trial: trial["mrr"])
     lines = [f"{name} = {json.dumps(value)}" for name, value in (fixed | best["settings"]).items()]
     heading = f"# Validation MRR {best['mrr']:.4f}; the defaults have {done[0]['mrr']:.4f}"
-    _write(out / "best.toml", "\n".join([heading, f"model = {json.dumps(model_name(kind))}", *lines, ""]))
+    write_file(out / "best.toml", "\n".join([heading, f"model = {json.dumps(model_name(kind))}", *lines, ""]))
     write_table(
         pl.DataFrame([{"validation_mrr": trial["mrr"]} | trial["settings"] for trial in done]),
         out / "trials.csv",
     )
     return fixed | best["settings"]
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, "utf-8")
