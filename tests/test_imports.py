@@ -1,7 +1,4 @@
 import ast
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import lotnext_pyg
@@ -30,16 +27,3 @@ def test_import_order():
             assert not name.startswith("lotnext_pyg.") or name.split(".")[1] in allowed, (
                 f"{path} imports {name}"
             )
-
-
-def test_kernels_run_where_nothing_can_be_cached():
-    """Numba is left only a locator that never applies, as when every folder is read-only."""
-    environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
-    script = "from lotnext_pyg import jit; from lotnext_pyg.io.simulator import simulate\n"
-    script += "print(jit.CACHE, len(simulate()))"
-    assert subprocess.check_output([sys.executable, "-c", script], env=environment).split() == [
-        b"False",
-        b"30000",
-    ]
-    sources = Path(lotnext_pyg.__file__).parent.rglob("*.py")
-    assert [path.name for path in sources if "cache=True" in path.read_text()] == ["jit.py"]

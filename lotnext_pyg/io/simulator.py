@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numba import njit
 
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.io.columns import SNAP
-from lotnext_pyg.jit import CACHE
+from lotnext_pyg.jit import kernel
 
 _START = 1_262_563_200  # a Monday, 2010-01-04
 _KM_PER_DEGREE = 111.2
@@ -104,7 +103,7 @@ def _visit_every_poi(poi: np.ndarray, pois: int, random: np.random.Generator) ->
     poi[spare[distinct + nth]] = missing
 
 
-@njit(cache=CACHE)
+@kernel()
 def _draw(appeal: np.ndarray, near: int, area: int, random: np.random.Generator) -> int:
     """A POI, by appeal, among the ``area`` POIs that include ``near``."""
     low = near - near % area
@@ -112,7 +111,7 @@ def _draw(appeal: np.ndarray, near: int, area: int, random: np.random.Generator)
     return min(int(np.searchsorted(appeal, random.uniform(appeal[low], appeal[high]), "right")), high) - 1
 
 
-@njit(cache=CACHE)
+@kernel()
 def _walk(
     lengths: np.ndarray, hour: np.ndarray, appeal: np.ndarray, explore: float, random: np.random.Generator
 ) -> np.ndarray:

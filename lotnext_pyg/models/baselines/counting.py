@@ -6,11 +6,10 @@ from typing import ClassVar
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numba import njit
 from torch import Tensor
 
 from lotnext_pyg.data import Checkins
-from lotnext_pyg.jit import CACHE
+from lotnext_pyg.jit import kernel
 from lotnext_pyg.models.base import Model, Settings
 from lotnext_pyg.models.scores import Background, SparseScores
 
@@ -78,7 +77,7 @@ class Markov(Personal):
         return self._own_counts(history, steps, decay, float(self.settings.move_weight))
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _count(
     pois: np.ndarray, firsts: np.ndarray, steps: np.ndarray, num_pois: int, decay: float, move_weight: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,9 +7,9 @@ other POI is in the catalogue only because someone goes there later, and choosin
 from typing import Any
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
 
-from lotnext_pyg.jit import CACHE, inner
+from lotnext_pyg.jit import inner, kernel
 from lotnext_pyg.models.tailrank.crowd import Counts
 from lotnext_pyg.models.tailrank.tally import ANY, HOUR, MOVE, by_others, by_user
 from lotnext_pyg.models.tailrank.trails import Trails, km
@@ -44,12 +44,12 @@ def _add(table: np.ndarray, chosen: np.ndarray, size: int, poi: int) -> int:
     return size + 1
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _nothing() -> _Found:
     return [(0, 0.0, 0) for _ in range(0)]  # Numba needs to see the type
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _best(found: _Found, count: int) -> _Found:
     """The first ``count`` by (-events, distance). A tie across the cut is dropped whole."""
     found.sort()
@@ -60,7 +60,7 @@ def _best(found: _Found, count: int) -> _Found:
     return found[:count]
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _successors(crowd: Counts, user: int, here: int) -> _Found:
     """Where others went next. The stored order counts this user's moves too, so read that many more."""
     found = _nothing()
@@ -75,7 +75,7 @@ def _successors(crowd: Counts, user: int, here: int) -> _Found:
     return _best(found, SUCCESSORS)
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _popular(crowd: Counts, user: int) -> _Found:
     found, untouched = _nothing(), 0
     for poi in crowd.popular:
@@ -101,7 +101,7 @@ def _own(trails: Trails, row: int, table: np.ndarray, chosen: np.ndarray) -> int
     return size
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _choose(trails: Trails, crowd: Counts, row: int, nearest: np.ndarray, chosen: np.ndarray) -> int:
     table, user = np.full(SLOTS, -1, np.int16), trails.user[row]
     size = _own(trails, row, table, chosen)
@@ -114,7 +114,7 @@ def _choose(trails: Trails, crowd: Counts, row: int, nearest: np.ndarray, chosen
     return size
 
 
-@njit(cache=CACHE, nogil=True, parallel=True)
+@kernel(parallel=True)
 def choose_candidates(
     trails: Trails,
     crowd: Counts,

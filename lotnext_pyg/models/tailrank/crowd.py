@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 from scipy.spatial import KDTree
 from torch import Tensor
 
 from lotnext_pyg.data import Checkins, transition_graph, user_poi_graph
 from lotnext_pyg.data.graphs import VISITS
 from lotnext_pyg.geo import places_km
-from lotnext_pyg.jit import CACHE
+from lotnext_pyg.jit import kernel
 from lotnext_pyg.models.tailrank.samples import sample_visits
 from lotnext_pyg.models.tailrank.tally import ANY, HOUR, by_others, starts_of, tally_events
 from lotnext_pyg.models.tailrank.trails import FAR_KM
@@ -108,12 +107,12 @@ class Crowd:
         return found
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _visited_by_others(crowd: Counts, user: int, pois: np.ndarray) -> np.ndarray:
     return pois[np.array([by_others(crowd, user, HOUR, poi, 0, ANY) > 0 for poi in pois])]
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _take_known(
     crowd: Counts,
     user: np.ndarray,

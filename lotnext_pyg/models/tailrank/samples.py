@@ -2,11 +2,10 @@
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from lotnext_pyg.data import Checkins
-from lotnext_pyg.jit import CACHE
+from lotnext_pyg.jit import kernel
 from lotnext_pyg.models.tailrank.trails import QUICK_HOURS, Trails, hours_since_previous, trails_of
 
 USER, FROM, TO, FLAGS = range(4)  # the columns; -1 for no POI
@@ -19,7 +18,7 @@ def sample_visits(fitted: Checkins, num_pois: int) -> dict[str, Tensor]:
     return {"sample_starts": torch.from_numpy(starts), "samples": torch.from_numpy(samples)}
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _sample(trails: Trails, oldest_first: np.ndarray, num_pois: int) -> tuple[np.ndarray, np.ndarray]:
     rows = len(trails.poi)
     visits, starts = np.zeros(rows, np.int32), np.zeros(num_pois + 1, np.int64)

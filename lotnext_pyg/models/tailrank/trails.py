@@ -4,11 +4,10 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numba import njit
 
 from lotnext_pyg.data import Checkins
 from lotnext_pyg.geo import places_km
-from lotnext_pyg.jit import CACHE, inner
+from lotnext_pyg.jit import inner, kernel
 
 
 class Trails(NamedTuple):
@@ -47,7 +46,7 @@ def trails_of(checkins: Checkins) -> Trails:
     return trails
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _running_totals(pois: np.ndarray, first_row: np.ndarray, num_pois: int) -> np.ndarray:
     totals, latest = np.empty((4, len(pois)), np.int32), np.zeros(num_pois, np.int32)
     nth_visit, first_visit, distinct, home = totals[0], totals[1], totals[2], totals[3]

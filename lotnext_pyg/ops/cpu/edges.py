@@ -6,10 +6,10 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numba import njit, prange
+from numba import prange
 from torch import Tensor
 
-from lotnext_pyg.jit import CACHE, torch_threads
+from lotnext_pyg.jit import kernel, torch_threads
 from lotnext_pyg.ops.cpu import simd
 from lotnext_pyg.ops.cpu.simd import NARROW
 from lotnext_pyg.ops.cpu.tiles import share
@@ -58,7 +58,7 @@ def best_edges(logit: Tensor, node: Tensor, neighbor: Tensor, num_nodes: int) ->
     return marks
 
 
-@njit(cache=CACHE, nogil=True, parallel=True)
+@kernel(parallel=True)
 def _mlp(
     left: np.ndarray,
     right: np.ndarray,
@@ -88,7 +88,7 @@ def _mlp(
     return strays
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _mlp_backward(
     left: np.ndarray,
     right: np.ndarray,
@@ -111,7 +111,7 @@ def _mlp_backward(
             simd.store(right_sums, j, simd.add(simd.load_narrow(right_sums, j), term))
 
 
-@njit(cache=CACHE, nogil=True, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def _sum_backward(
     x: np.ndarray,
     weight: np.ndarray,
@@ -129,7 +129,7 @@ def _sum_backward(
         grad_weight[edge] = dot
 
 
-@njit(cache=CACHE, nogil=True, parallel=True)
+@kernel(parallel=True)
 def _best_edges(
     logit: np.ndarray, node: np.ndarray, neighbor: np.ndarray, marks: np.ndarray, num_nodes: int, workers: int
 ) -> None:

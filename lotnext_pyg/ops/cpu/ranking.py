@@ -7,7 +7,7 @@ import torch
 from numba import njit, prange
 from torch import Tensor
 
-from lotnext_pyg.jit import CACHE, torch_threads
+from lotnext_pyg.jit import kernel, torch_threads
 from lotnext_pyg.ops.cpu import simd
 from lotnext_pyg.ops.cpu.simd import WIDE
 from lotnext_pyg.ops.cpu.tiles import ROWS, pack, pad_rows, score_tile, share, slab_size
@@ -35,7 +35,7 @@ def _ahead(scores: Any, own: float) -> int:
     return simd.count_above(scores, own) + simd.count_at_least(scores, own)
 
 
-@njit(cache=CACHE, nogil=True, parallel=True)
+@kernel(parallel=True)
 def _rank(
     x: np.ndarray, tiles: np.ndarray, target: np.ndarray, own: np.ndarray, counts: np.ndarray, workers: int
 ) -> None:
@@ -56,7 +56,7 @@ def _rank(
                     counts[row + r] += count
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _replace_worst(values: np.ndarray, classes: np.ndarray, value: float, label: int) -> None:
     """Put a score in place of the root of a min-heap."""
     at = 0
@@ -71,7 +71,7 @@ def _replace_worst(values: np.ndarray, classes: np.ndarray, value: float, label:
     values[at], classes[at] = value, label
 
 
-@njit(cache=CACHE, nogil=True, parallel=True)
+@kernel(parallel=True)
 def _topk(x: np.ndarray, tiles: np.ndarray, values: np.ndarray, classes: np.ndarray, workers: int) -> None:
     for worker in prange(workers):
         first, last = share(len(x) // ROWS, worker, workers)

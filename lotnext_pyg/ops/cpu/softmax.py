@@ -11,7 +11,7 @@ import torch
 from numba import njit, prange
 from torch import Tensor
 
-from lotnext_pyg.jit import CACHE, torch_threads
+from lotnext_pyg.jit import kernel, torch_threads
 from lotnext_pyg.ops.cpu import simd
 from lotnext_pyg.ops.cpu.simd import NARROW, WIDE
 from lotnext_pyg.ops.cpu.tiles import ROWS, pack, pad_rows, score_tile, share, slab_size
@@ -72,7 +72,7 @@ def _accumulate(scores: Any, ratio: Any, peak: float, sums: np.ndarray, at: int)
     simd.store(sums, at + NARROW, simd.fold(terms, ratio, simd.load_narrow(sums, at + NARROW)))
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _forward_slab(
     x: np.ndarray,
     row: int,
@@ -105,7 +105,7 @@ def _forward_slab(
             sums[row + r, k] += simd.lane_sum(simd.load_narrow(partial, (2 * r + k) * NARROW))
 
 
-@njit(cache=CACHE, nogil=True, parallel=True)
+@kernel(parallel=True)
 def _forward(
     x: np.ndarray, tiles: np.ndarray, ratios: np.ndarray, peak: np.ndarray, sums: np.ndarray, workers: int
 ) -> None:
@@ -130,7 +130,7 @@ def _fold_into(partial: np.ndarray, at: int, a: Any, b: Any) -> None:
     simd.store(partial, at, simd.fold(a, b, simd.load_narrow(partial, at)))
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _backward_slab(
     x: np.ndarray,
     row: int,
@@ -172,7 +172,7 @@ def _backward_slab(
             grad_x[row + r, d] += simd.lane_sum(simd.load_narrow(partial, (d * ROWS + r) * NARROW))
 
 
-@njit(cache=CACHE, nogil=True, parallel=True)
+@kernel(parallel=True)
 def _backward(
     x: np.ndarray,
     tiles: np.ndarray,

@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit, prange
 from torch import Tensor
 
-from lotnext_pyg.jit import CACHE
+from lotnext_pyg.jit import kernel
 from lotnext_pyg.ops.cpu.simd import WIDE, fma, load, splat
 
 ROWS = 4
@@ -32,7 +32,7 @@ def pack(weight: Tensor, bias: Tensor) -> np.ndarray:
     return tiles
 
 
-@njit(cache=CACHE, nogil=True, parallel=True)
+@kernel(parallel=True)
 def _pack(weight: np.ndarray, bias: np.ndarray, tiles: np.ndarray) -> None:
     classes, width = weight.shape
     for tile in prange(len(tiles)):

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
 
-from lotnext_pyg.jit import CACHE, inner
+from lotnext_pyg.jit import inner, kernel
 from lotnext_pyg.models.tailrank.candidates import LOOK_BACK, MOST, SLOTS, slot_of
 from lotnext_pyg.models.tailrank.crowd import Counts
 from lotnext_pyg.models.tailrank.features.names import HABIT_STEPS
@@ -22,7 +22,7 @@ from lotnext_pyg.models.tailrank.features.step import describe_habits, describe_
 from lotnext_pyg.models.tailrank.trails import Trails, before
 
 
-@njit(cache=CACHE, nogil=True)
+@kernel()
 def _describe(
     step: Any, edges: np.ndarray, trails: Trails, crowd: Counts, row: int, chosen: np.ndarray
 ) -> None:
@@ -67,7 +67,7 @@ def _fill(
     add_departures(step, edges, trails, crowd, row, chosen, table, likes)
 
 
-@njit(cache=CACHE, nogil=True, parallel=True)
+@kernel(parallel=True)
 def describe_steps(
     trails: Trails,
     crowd: Counts,

@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from lotnext_pyg.jit import CACHE, inner
+from lotnext_pyg.jit import inner, kernel
 from lotnext_pyg.models.tailrank.features.names import HABIT_STEPS, UNITS_PER_KM
 from lotnext_pyg.models.tailrank.trails import Trails, before, fade, km
 
@@ -38,7 +37,7 @@ def list_haunts(trails: Trails, row: int, haunts: np.ndarray) -> int:
     return count
 
 
-@njit(cache=CACHE, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False)
+@kernel(error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False)
 def add_familiarity(edge: Any, haunts: np.ndarray, count: int, places: np.ndarray, at: int) -> None:
     """How often the user has been within about 200 m of the candidate."""
     x, y, z = places[at, 0], places[at, 1], places[at, 2]
