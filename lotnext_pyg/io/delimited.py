@@ -120,7 +120,7 @@ def _find_table(lines: list[str], chosen: Mapping[str, str], keys: tuple[str, ..
 
     # Commas come last, as they may be decimal ones.
     splits = {separator: split(separator) for separator in "\t;|,"}
-    by_position = bool(chosen) and all(re.fullmatch(r"[\d+]*", column) for column in chosen.values())
+    by_position = any(chosen.values()) and all(re.fullmatch(r"[\d+]*", column) for column in chosen.values())
     for separator, rows in splits.items():
         for number, row in enumerate(rows):
             if not by_position and sum(bool(candidates(role, row, chosen)) for role in keys) >= 2:

@@ -1,6 +1,7 @@
 """Sizes far past real use, at which a file is refused before it fills the memory."""
 
 import gzip
+import io
 import zlib
 from pathlib import Path
 
@@ -23,7 +24,8 @@ def read_bytes(path: Path) -> bytes:
     )
     if packed > limit:
         raise too_large
-    chunks, size, line = [], 0, 0
+    content = io.BytesIO()  # grows in place, where joining chunks would hold the text twice
+    line = 0
     with path.open("rb") as raw:
         file = gzip.open(raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw  # noqa: SIM115
         try:
@@ -33,9 +35,9 @@ def read_bytes(path: Path) -> bytes:
                 if line + (len(chunk) if first < 0 else first) > MAX_LINE_BYTES:
                     raise InputError(f"{path} has a line longer than the limit of {MAX_LINE_BYTES:,} bytes")
                 line = line + len(chunk) if last < 0 else len(chunk) - last - 1
-                if (size := size + len(chunk)) > limit:
+                if content.tell() + len(chunk) > limit:
                     raise too_large
-                chunks.append(chunk)
+                content.write(chunk)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"Cannot read {path}: its gzip data is cut short or damaged ({error})") from None
-    return b"".join(chunks)
+    return content.getvalue()

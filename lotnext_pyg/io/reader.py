@@ -1,5 +1,6 @@
 """Any source of check-ins as one checked table."""
 
+import math
 import os
 import warnings
 from collections.abc import Mapping
@@ -16,8 +17,8 @@ from lotnext_pyg.io.times import parse_offsets, parse_times
 _NOTHING = ["", "nan", "null", "none", "na", "n/a", "\\n"]
 _EXPECTED = {
     "time": "is not a time that can be read. If all are spelled so, give --time-format",
-    "lat": "is not a number from -90 to 90",
-    "lon": "is not a number from -180 to 180",
+    "lat": "is not a number",
+    "lon": "is not a number",
     "utc_offset": "is not an offset in minutes. To leave this column out, give --columns utc_offset=",
     "user": "is not an id",
     "poi": "is not an id",
@@ -56,7 +57,17 @@ def read_checkins(
         role: chosen.pop(role) for role in ("lat", "lon", "category") if role in chosen and pois is not None
     }
 
-    cells = load(source, chosen, CHECKIN_KEYS, encoding)
+    # The cells get no name here, so that their text is freed before the sort copies the table.
+    table = _parsed(load(source, chosen, CHECKIN_KEYS, encoding), timezone, time_format, skip_bad_rows)
+    if pois is not None:
+        of_places |= {"poi": chosen["poi"]} if "poi" in chosen else {}
+        table = _with_places(table, load(pois, of_places, PLACE_KEYS, encoding), skip_bad_rows)
+    order = [role for role in ROLES if role in table]
+    return _oldest_first(table.select(order))
+
+
+def _parsed(cells: Cells, timezone: str | None, time_format: str | None, skip_bad_rows: bool) -> pl.DataFrame:
+    """The cells of check-ins as a checked table, in the source's order."""
     given = cells.frame
     offsets = parse_offsets(given["utc_offset"]) if "utc_offset" in given else None
     times = parse_times(given["time"], cells.time_name, offsets, timezone, time_format, cells.origin)
@@ -73,12 +84,7 @@ def read_checkins(
     faults = {role: table[role].is_null() for role in CHECKIN_KEYS}
     if offsets is not None:
         faults["utc_offset"] = offsets.is_null() & _stated(given["utc_offset"])
-    table = _checked(cells, table, faults, skip_bad_rows)
-    if pois is not None:
-        of_places |= {"poi": chosen["poi"]} if "poi" in chosen else {}
-        table = _with_places(table, load(pois, of_places, PLACE_KEYS, encoding), skip_bad_rows)
-    order = [role for role in ROLES if role in table]
-    return _oldest_first(table.select(order))
+    return _checked(cells, table, faults, skip_bad_rows)
 
 
 def checked_ids(values: pl.Series) -> pl.Series:
@@ -101,12 +107,12 @@ def _stated(values: pl.Series) -> pl.Series:
 def _places(given: pl.DataFrame) -> list[pl.Series]:
     """``lat`` and ``lon``, null where they cannot be read, and ``category`` if given."""
     columns = []
-    for role, limit in (("lat", 90), ("lon", 180)):
+    for role in ("lat", "lon"):
         values = given[role] if role in given else pl.repeat(None, len(given), eager=True).alias(role)
         degrees = values.cast(pl.String) if not values.dtype.is_numeric() else values
         if (numbers := degrees.cast(pl.Float64, strict=False)).count() < degrees.count():
             numbers = degrees.str.replace_many({",": ".", "\u2212": "-"}).cast(pl.Float64, strict=False)
-        columns.append(numbers.set(numbers.abs() > limit, None))
+        columns.append(numbers.fill_nan(None))
     return columns + ([given["category"].cast(pl.String)] if "category" in given else [])
 
 
@@ -120,6 +126,7 @@ def _checked(
         if table[role].has_nulls() and role in given:
             faults[role] = table[role].is_null() & (_stated(given[role]) | table[other].is_not_null())
     bad = pl.DataFrame(faults).select(pl.any_horizontal(pl.all())).to_series()
+    table = _without_false_places(cells, table)
     if count := int(bad.sum()):
         index = bad.arg_true()[0]
         row, role = given.row(index, named=True), next(role for role in faults if faults[role][index])
@@ -128,22 +135,43 @@ def _checked(
             fault = f"it has more cells than the table has columns; the first extra one is {value}"
         else:
             fault = f"the {role} is missing" if row[role] is None else f"the {role} {value} {_EXPECTED[role]}"
-        first = f"{cells.places[row['part']]} {row['line']}: {fault}"
+        first = f"{cells.row_name(index)}: {fault}"
         if count == len(table):
             raise InputError(f"{first}. No row can be read")
         if not skip_bad_rows:
             raise InputError(f"{first}. Bad rows: {count:,} of {len(table):,}; --skip-bad-rows drops them")
-        warnings.warn(f"Dropped {count:,} bad rows of {len(table):,}. The first: {first}", InputWarning, 3)
+        warnings.warn(f"Dropped {count:,} bad rows of {len(table):,}. The first: {first}", InputWarning, 4)
         table = table.filter(~bad)
-    return table.with_columns(pl.when((pl.col("lat") != 0) | (pl.col("lon") != 0)).then(pl.col("lat", "lon")))
+    return table
+
+
+def _without_false_places(cells: Cells, table: pl.DataFrame) -> pl.DataFrame:
+    """Make the place unknown where it is 0,0, or in the few rows where it is not on Earth."""
+    located = (table["lat"] != 0) | (table["lon"] != 0)
+    impossible = (table["lat"].abs() > 90) | (table["lon"].abs() > 180)
+    if count := int(impossible.sum()):
+        total = int(located.sum())
+        index = impossible.arg_true()[0]
+        found = f"Impossible coordinates in {count:,} of the {total:,} rows that have any"
+        first = f"{cells.row_name(index)}: lat {table['lat'][index]}, lon {table['lon'][index]}"
+        # The square root allows for a few slips in a small file, where 1% is less than a row.
+        if count > max(total / 100, math.sqrt(total)) or 2 * count >= total:
+            raise InputError(
+                f"{found}. The first: {first}. Are latitude and longitude swapped? They must be degrees, "
+                "within 90 and 180 of zero. Name their columns with --columns lat=NAME,lon=NAME, "
+                "or leave them out with --columns lat=,lon="
+            )
+        warnings.warn(f"{found}: they are kept, with the place unknown. The first: {first}", InputWarning, 5)
+    return table.with_columns(pl.when(located & ~impossible).then(pl.col("lat", "lon")))
 
 
 def _with_places(table: pl.DataFrame, cells: Cells, skip_bad_rows: bool) -> pl.DataFrame:
     """Fill in, from a table of POIs, the coordinates and categories that the check-ins lack."""
     places = pl.DataFrame([checked_ids(cells.frame["poi"]).cast(pl.String), *_places(cells.frame)])
-    places = _checked(cells, places, {"poi": places["poi"].is_null()}, skip_bad_rows).unique(
-        maintain_order=True
-    )
+    places = _checked(cells, places, {"poi": places["poi"].is_null()}, skip_bad_rows)
+    # A row whose place is unknown does not disagree with one that knows it.
+    position = pl.col("lat", "lon")
+    places = places.with_columns(position.fill_null(position.max().over("poi"))).unique(maintain_order=True)
     if len(repeated := places["poi"].filter(places["poi"].is_duplicated())):
         raise InputError(f"{cells.origin} has rows that disagree about the POI {repeated[0]!r}")
     ids = table.select(pl.col("poi").cast(pl.String))
@@ -165,4 +193,6 @@ def _oldest_first(table: pl.DataFrame) -> pl.DataFrame:
         user, count = longest.select("user", "len").row(0)
         raise InputError(f"The user {user!r} has {count:,} check-ins; the limit is {limits.MAX_HISTORY:,}")
     newest_first = users["falls"].sum() > 9 * users["rises"].sum()
-    return (table.reverse() if newest_first else table).sort("time", maintain_order=True)
+    rows = table.select("time").with_row_index("row")
+    order = (rows.reverse() if newest_first else rows).sort("time", maintain_order=True)["row"]
+    return table[order]

@@ -30,6 +30,10 @@ class Cells:
     places: list[str]  # how to begin naming a row of each part
     time_name: str
 
+    def row_name(self, index: int) -> str:
+        """Where a row came from, as in ``visits.csv, line 7``."""
+        return f"{self.places[self.frame['part'][index]]} {self.frame['line'][index]}"
+
 
 def load(source: Source, chosen: Mapping[str, str], keys: tuple[str, ...], encoding: str | None) -> Cells:
     if isinstance(source, str | os.PathLike):

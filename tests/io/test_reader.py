@@ -61,7 +61,7 @@ def test_same_table(read, content):
         ("", "is empty"),
         ("\n\n", "is empty"),
         (CLEAN.replace("01-02T", "13-02T"), "line 4: the time '2010-13-02T10:00:00Z'"),
-        (CLEAN.replace("40.6", "91"), "line 2: the lat '91'"),
+        (CLEAN.replace("40.", "91."), "line 1: lat 91.5, lon -73.5. Are latitude and longitude swapped"),
         (CLEAN.replace("-73.5", "west"), "line 1: the lon 'west'"),
         (CLEAN.replace("\tc", "\t"), "line 2: the poi is missing"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-20], "cut short"),
@@ -71,6 +71,61 @@ def test_same_table(read, content):
 def test_bad_files_name_the_cause(read, content, cause):
     with pytest.raises(InputError, match=cause):
         read(content)
+
+
+def strolls(rows, impossible=0):
+    """Check-ins in Tokyo, of which the first few have latitude and longitude swapped."""
+    row = pl.int_range(rows)
+    return pl.select(
+        user=row % 7,
+        poi=row,
+        time=1_333_476_009 + row,
+        lat=pl.when(row < impossible).then(139.7).otherwise(35.7),
+        lon=pl.when(row < impossible).then(35.7).otherwise(139.7),
+    )
+
+
+@pytest.mark.parametrize(("lat", "lon"), [("90.01", "-73.6"), ("40.6", "-181"), ("inf", "1e9")])
+def test_an_impossible_coordinate_is_an_unknown_place(read, lat, lon):
+    with pytest.warns(InputWarning, match="in 1 of the 3 rows.*line 2"):
+        table = read(CLEAN.replace("\t0\t0", "\t90\t180").replace("40.6\t-73.6", f"{lat}\t{lon}"))
+    assert table.select("lat", "lon").rows() == [(40.5, -73.5), (None, None), (90, 180), (None, None)]
+
+
+@pytest.mark.parametrize("skip_bad_rows", [False, True])
+@pytest.mark.parametrize(("rows", "most"), [(3, 1), (10, 3), (900, 30), (50_000, 500)])
+def test_few_impossible_places_lose_no_row_and_many_are_refused(rows, most, skip_bad_rows):
+    with pytest.warns(InputWarning, match=f"in {most} of the {rows:,} rows"):
+        table = read_checkins(strolls(rows, most), skip_bad_rows=skip_bad_rows)
+    assert table["lon"].to_list() == [None] * most + [139.7] * (rows - most)
+    assert table["lat"].null_count() == most
+    with pytest.raises(InputError, match="swapped"):
+        read_checkins(strolls(rows, most + 1), skip_bad_rows=skip_bad_rows)
+
+
+def test_the_advice_for_swapped_columns_works(lotnext, tmp_path):
+    strolls(10, 10).write_csv(path := tmp_path / "swapped.csv")
+    assert "--columns lat=,lon=" in lotnext("stats", path, status=2)
+    assert json.loads(lotnext("stats", path, "--json", "--columns", "lat=,lon="))["checkins"] == 10
+    assert_frame_equal(
+        read_checkins(strolls(10, 10), columns={"lat": "lon", "lon": "lat"}), read_checkins(strolls(10))
+    )
+
+
+def test_columns_of_a_file_with_no_header_can_be_left_out(tmp_path):
+    (path := tmp_path / "snap.txt").write_text(CLEAN)
+    table = read_checkins(path, columns={"lat": "", "lon": ""})
+    assert table.select("poi", "lat").rows() == [(poi, None) for poi in "bcad"]
+
+
+def test_impossible_places_in_a_table_of_pois():
+    visits = strolls(10).drop("lat", "lon")
+    # POI 1 is listed again, with its true place.
+    pois = pl.concat([strolls(10, 2), strolls(10)[1]]).select("poi", "lat", "lon")
+    with pytest.warns(InputWarning, match="in 2 of the 11 rows"):
+        assert read_checkins(visits, pois=pois)["lat"].to_list() == [None] + [35.7] * 9
+    with pytest.raises(InputError, match="swapped"):
+        read_checkins(visits, pois=strolls(10, 10).select("poi", "lat", "lon"))
 
 
 def test_missing_file(tmp_path):
