@@ -2,12 +2,10 @@
 
 import os
 from collections.abc import Callable
-from http.client import HTTPException
 from pathlib import Path
-from shutil import copyfileobj
-from urllib.request import urlopen
 
 import polars as pl
+import pooch  # type: ignore[import-untyped]
 import torch
 from torch_geometric.data import HeteroData, InMemoryDataset
 
@@ -18,7 +16,17 @@ from lotnext_pyg.io import read_checkins
 from lotnext_pyg.io.encoding import Ids, encode
 
 Transform = Callable[[HeteroData], HeteroData]
-_TIMEOUT_SECONDS = 60
+
+# Keyed by address, so that a dataset whose `url` is changed may hold other content.
+# The hosts publish no checksums. Gowalla's is recorded by DataRec, and Foursquare's by scikit-mobility.
+CHECKSUMS = {
+    "https://snap.stanford.edu/data/loc-gowalla_totalCheckins.txt.gz": "md5:8ebd5ed2dd376d8982987c49429cb9f9",
+    "http://www-public.imtbs-tsp.eu/~zhang_da/pub/dataset_tsmc2014.zip": (
+        "sha256:cbe3fdab373d24b09b5fc53509c8958c77ff72b6c1a68589ce337d4f9a80235b"
+    ),
+}
+# With "identity", the server does not compress the file again, so the bytes saved are the file's own.
+_DOWNLOADER = pooch.HTTPDownloader(timeout=60, chunk_size=1 << 20, headers={"Accept-Encoding": "identity"})
 
 
 class CheckinDataset(InMemoryDataset):
@@ -68,15 +76,8 @@ class CheckinDataset(InMemoryDataset):
         # PyG's `download_url` skips certificate checks, and leaves a cut-off file under the final name.
         path = Path(self.raw_paths[0])
         try:
-            with (
-                replacing(path) as partial,
-                urlopen(self.url, timeout=_TIMEOUT_SECONDS) as response,
-                partial.open("wb") as file,
-            ):
-                copyfileobj(response, file)
-                if response.length:
-                    raise HTTPException(f"the connection closed {response.length} bytes early")
-        except (OSError, HTTPException) as error:
+            pooch.retrieve(self.url, CHECKSUMS.get(self.url), path.name, path.parent, downloader=_DOWNLOADER)
+        except (OSError, ValueError) as error:  # a wrong checksum is a ValueError
             raise InputError(
                 f"Cannot download {self.url}: {error}. Download it by hand and save it as {path.absolute()}"
             ) from error

@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import io
 from pathlib import Path
 from zipfile import ZipFile
@@ -9,6 +10,7 @@ from polars.testing import assert_frame_equal
 from lotnext_pyg import InputError
 from lotnext_pyg.data import VISITS
 from lotnext_pyg.datasets import Brightkite, CheckinFile, Foursquare, Gowalla
+from lotnext_pyg.datasets.base import CHECKSUMS
 from lotnext_pyg.errors import InputWarning
 
 
@@ -40,6 +42,28 @@ def test_failed_download_leaves_nothing_and_says_where_the_file_goes(snap, tmp_p
     assert list((tmp_path / "raw").iterdir()) == []
     Path(str(error.value).rpartition("save it as ")[2]).write_bytes(snap.body)
     assert Gowalla(tmp_path)[0]["user"].num_nodes == 12
+
+
+def test_a_download_must_match_the_checksum_of_its_address(snap, tmp_path, monkeypatch):
+    monkeypatch.setitem(CHECKSUMS, Gowalla.url, f"md5:{hashlib.md5(snap.body).hexdigest()}")
+    assert Gowalla(tmp_path / "same")[0]["user"].num_nodes == 12
+    snap.body += b"\0"
+    with pytest.raises(InputError, match=r"MD5.*does not match.*by hand"):
+        Gowalla(tmp_path / "changed")
+    assert list((tmp_path / "changed" / "raw").iterdir()) == []
+
+
+def test_checksums_belong_to_the_public_addresses():
+    assert CHECKSUMS.keys() == {Gowalla.url, Foursquare.url}
+
+
+def test_gowalla_keeps_rows_with_impossible_coordinates(snap, village, tmp_path):
+    dirt = b"0\t2010-10-17T01:48:53Z\t405.6\t-73.9\t7\n"
+    snap.body = gzip.compress(gzip.decompress(snap.body) + 29 * dirt)
+    with pytest.warns(InputWarning, match="Impossible coordinates in 29 of"):
+        position = Gowalla(tmp_path)[0][VISITS].pos
+    assert len(position) == len(village) + 29
+    assert position.isnan().sum(0).tolist() == [29, 29]
 
 
 def test_transforms_and_force_reload(snap, tmp_path):
