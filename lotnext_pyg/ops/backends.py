@@ -1,14 +1,17 @@
 """The contract that back ends fulfil, and the choice between them."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor
+
+from lotnext_pyg.errors import is_out_of_gpu_memory
 
 _MODULES = {
     "portable": "lotnext_pyg.ops.portable",
@@ -18,6 +21,7 @@ _MODULES = {
 _TRITON_WIDTH = 256
 _KERNEL_EDGES = 1 << 15  # fewer are not worth the seconds that compiling takes
 _forced: str | None = None
+_triton_failed = False
 
 
 class Backend(Protocol):
@@ -37,23 +41,52 @@ class Backend(Protocol):
 def backend_for(x: Tensor) -> Backend:
     if _forced not in (None, "portable") and x.dtype != torch.float32:
         raise ValueError(f"The {_forced} back end takes float32, not {x.dtype}")
-    return cast(Backend, import_module(_MODULES[_forced or _fastest(x)]))
+    name = _forced or _fastest(x)
+    if name == "triton" and _forced is None:
+        return cast(Backend, _TritonOrPortable())
+    return cast(Backend, import_module(_MODULES[name]))
+
+
+class _TritonOrPortable:
+    """Only a launch shows whether Triton works: it builds its launcher and each kernel at that moment."""
+
+    def __getattr__(self, op: str) -> Any:
+        return partial(self._call, op)
+
+    def _call(self, op: str, *operands: Any) -> Any:
+        global _triton_failed
+        try:
+            return getattr(import_module(_MODULES["triton"]), op)(*operands)
+        except Exception as error:  # Triton's failures share no narrower class
+            if is_out_of_gpu_memory(error):
+                raise
+            cause = f"{type(error).__name__}: {error}"
+        # If this raises too, the operands were at fault, and Triton stays in use.
+        result = getattr(import_module(_MODULES["portable"]), op)(*operands)
+        if not _triton_failed:
+            _triton_failed = True
+            warnings.warn(
+                "Triton cannot build or launch its kernels, so the GPU uses the slower portable back end. "
+                "Triton needs a C compiler and Python's headers (on Debian or Ubuntu, gcc and python3-dev). "
+                f"Cause: {cause}",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return result
 
 
 def _fastest(x: Tensor) -> str:
     if x.dtype == torch.float32 and x.device.type == "cpu":
         return "numba"
     if x.dtype == torch.float32 and x.is_cuda and x.size(-1) <= _TRITON_WIDTH and _runs_triton(x.device):
-        return "triton"
+        return "portable" if _triton_failed else "triton"
     return "portable"
 
 
 @cache
 def _runs_triton(device: torch.device) -> bool:
-    return bool(find_spec("triton") and torch.version.cuda) and torch.cuda.get_device_capability(device) >= (
-        8,
-        0,
-    )
+    installed = bool(find_spec("triton") and torch.version.cuda)
+    return installed and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def edge_kernels(x: Tensor, edges: int) -> Any:

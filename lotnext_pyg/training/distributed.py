@@ -17,6 +17,7 @@ from lotnext_pyg.models import Model
 from lotnext_pyg.nn import LongTailLoss
 
 T = TypeVar("T")
+_SYNC_BUFFERS = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
 _joined = False  # a group that the caller made for other work is left alone
 
 
@@ -80,9 +81,8 @@ class SharedLoss:
         for buffer in model.buffers():  # pretraining on a GPU may differ from process to process
             dist.broadcast(buffer, 0)
         self.tail_losses = [module for module in model.modules() if isinstance(module, LongTailLoss)]
-        self.parallel = DistributedDataParallel(
-            _Loss(model), broadcast_buffers=False, find_unused_parameters=True
-        )
+        options: dict[str, Any] = {_SYNC_BUFFERS: False, "find_unused_parameters": True}
+        self.parallel = DistributedDataParallel(_Loss(model), **options)
 
     @contextmanager
     def epoch(self) -> Iterator[None]:

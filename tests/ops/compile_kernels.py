@@ -27,14 +27,18 @@ def compiled(kernel, width, capability):
         "PADDED": "constexpr",
     }
     types |= {"out": "*i32"} if kernel is ranking.rank_kernel else {}
+    # A launch tells the compiler what divides by 16, and that changes how loads are staged.
+    unaligned = {"N", "P", "span", "SIDE", "PADDED"} | ({"D"} if width % 16 else set())
+    aligned = [index for index, name in enumerate(kernel.arg_names) if name not in unaligned]
     source = ASTSource(
         kernel,
         {name: types.get(name, "*fp32") for name in kernel.arg_names},
         {name: constants.pop(name) for name in ("SIDE", "PADDED")},
+        {(index,): [["tt.divisibility", 16]] for index in aligned},
     )
     result = triton.compile(source, GPUTarget("cuda", capability, 32), constants)
     return kernel.__name__, width, capability, len(result.asm["cubin"]), result.metadata.shared
 
 
-for case in product(KERNELS, (20, 256), (80, 90)):
+for case in product(KERNELS, (20, 64, 256), (80, 86, 90)):
     print(*compiled(*case))

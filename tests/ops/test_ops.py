@@ -225,10 +225,13 @@ def test_narrower_vectors_and_torch_thread_count():
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
-def test_triton_kernels_compile_for_a100_and_h100():
+def test_triton_kernels_compile_and_fit_in_each_card():
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     script = Path(__file__).with_name("compile_kernels.py")
     lines = subprocess.check_output([sys.executable, script], env=environment, text=True).splitlines()
-    assert len(lines) == 2 * 5 * 2
-    # The smallest of the cards that these kernels serve has 99 KB of shared memory a block.
-    assert all(int(cubin) > 0 and int(shared) <= 99 * 1024 for *_, cubin, shared in map(str.split, lines))
+    assert len(lines) == 5 * 3 * 3
+    kilobytes_a_block = {"80": 163, "86": 99, "90": 227}  # A100; RTX 30 and A10; H100
+    for line in lines:
+        *_, capability, cubin, shared = line.split()
+        assert int(cubin) > 0, line
+        assert int(shared) <= kilobytes_a_block[capability] * 1024, line

@@ -25,7 +25,11 @@ def test_two_processes_match_one(lotnext, village_file, tmp_path, options):
     together = subprocess.check_output(
         [sys.executable, "-m", *launch, "-m", "lotnext_pyg", *train, "two"],
         text=True,
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        env=os.environ
+        | {
+            "GLOO_SOCKET_IFNAME": "lo",
+            "PYTHONWARNINGS": "error::FutureWarning:lotnext_pyg.training.distributed",
+        },
     )
     assert together.count("Protocol") == alone.count("Protocol") == 1
     one, two = (json.loads((tmp_path / run / "metrics.json").read_text()) for run in ("one", "two"))
