@@ -114,8 +114,8 @@ def time_training(targets: Targets, device: torch.device, size: tuple[int, int, 
 
 def run_example(targets: Targets, device: torch.device) -> None:
     """The training loop of examples/train_gowalla.py."""
-    train, stage = runpy.run_path(str(EXAMPLE))["train"], random_split(40, 2000, 150).test.to(device)
-    first, last = (evaluate(train(stage, epochs, 0)[0], stage)["mrr"] for epochs in (1, 8))
+    train, stage = runpy.run_path(str(EXAMPLE))["train"], random_split(40, 2000, 150).test
+    first, last = (evaluate(train(stage, epochs, 0, device)[0], stage.to(device))["mrr"] for epochs in (1, 8))
     targets.at_least("the example's loop: MRR after 8 epochs, over that after 1", last / first, 1.1)
 
 

@@ -20,7 +20,7 @@ from lotnext_pyg.evaluation import evaluate, rank_steps
 from lotnext_pyg.io.encoding import decode
 from lotnext_pyg.io.statistics import describe
 from lotnext_pyg.models import MODELS, Model
-from lotnext_pyg.predictor.experiment import Prepared
+from lotnext_pyg.predictor.prepared import prepare
 from lotnext_pyg.report import PAPER_TABLE_1, figures, statistics_table
 from lotnext_pyg.report.comparison import DIFFERENCE, grid, overall, write_comparison
 from lotnext_pyg.report.markup import markdown_table
@@ -78,7 +78,7 @@ def main() -> None:
     args = parser.parse_args()
     out = args.out or Path(f"paper-{Path(args.data).name.partition('.')[0]}")
     data, cap = (
-        Prepared.of(args.data, args.protocol),
+        prepare(args.data, args.protocol),
         {"max_epochs": args.max_epochs} if args.max_epochs else {},
     )
     names = list(dict.fromkeys([*args.models.split(","), "lotnext", RIVAL]))

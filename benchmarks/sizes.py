@@ -9,7 +9,7 @@ from measure import Targets, apart, once, resident_megabytes
 
 from lotnext_pyg.evaluation import rank_steps
 from lotnext_pyg.models import MODELS, model_class
-from lotnext_pyg.predictor.experiment import Prepared
+from lotnext_pyg.predictor.prepared import Prepared, prepare
 from lotnext_pyg.training.trainer import Trainer
 
 # More passes of pretraining take longer, but no more memory.
@@ -17,7 +17,7 @@ BRIEFLY = {"graph_epochs": 1, "query_epochs": 1}
 
 
 def measure(name: str, path: Path) -> tuple[dict[str, float], float]:
-    stage, kind, made = Prepared.of(path, "paper").split.test, model_class(name), []
+    stage, kind, made = prepare(path, "paper").split.test, model_class(name), []
     settings = kind.settings_class.of(
         {key: value for key, value in BRIEFLY.items() if hasattr(kind.settings_class, key)}
     )

@@ -46,7 +46,7 @@ def compare_steps(targets: Targets, name: str, stage: Stage, device: torch.devic
 def run(targets: Targets) -> None:
     for name in BATCH_SIZES:
         stage = split_table(simulate(name), "paper")[0].test
-        model = compare_steps(targets, name, stage, torch.device("cpu"), 25).model.eval()
+        model = compare_steps(targets, name, stage, torch.device("cpu"), 28).model.eval()
         measure_parts(targets, name, model, stage)
 
 

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from lotnext_pyg.io import read_checkins
     from lotnext_pyg.models import LoTNext
     from lotnext_pyg.nn import LongTailDenoiseConv, LongTailLoss
-    from lotnext_pyg.predictor import NextPOI
+    from lotnext_pyg.predictor import NextPOI, prepare
     from lotnext_pyg.study import check_model, compare, tune
 
 __version__ = "0.1.0"
@@ -20,6 +20,7 @@ __all__ = [
     "NextPOI",
     "check_model",
     "compare",
+    "prepare",
     "read_checkins",
     "tune",
 ]
@@ -33,6 +34,7 @@ _MODULES = {
     "NextPOI": "predictor",
     "check_model": "study",
     "compare": "study",
+    "prepare": "predictor",
     "read_checkins": "io",
     "tune": "study",
 }

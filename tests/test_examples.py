@@ -21,10 +21,17 @@ def example(monkeypatch, capsys):
     return run
 
 
-def test_gowalla_loop_gives_the_packages_result(example, village_file):
-    metrics = NextPOI(device="cpu").fit(village_file, "paper").metrics
+def test_gowalla_loop_gives_the_packages_run(example, lotnext, village_file, capsys):
+    model = NextPOI("lotnext", device="cpu").fit(village_file, "paper")
+    metrics = model.metrics
     expected = metrics_table({"lotnext": metrics["test"], "markov": metrics["markov"]})
-    assert expected in example("train_gowalla.py", "--data", village_file, "--device", "cpu")
+    assert expected in example("train_gowalla.py", "--data", village_file, "--device", "cpu", "--out", "run")
+    assert lotnext("predict", "run", "--device", "cpu") == model.predict().write_csv()
+    with pytest.raises(SystemExit, match="2"):
+        example("train_gowalla.py", "--data", village_file, "--out", "run")
+    output = capsys.readouterr()
+    assert "already exists" in output.err
+    assert output.out == ""
 
 
 def test_gowalla_downloads_and_filters(example, server, village, village_file, monkeypatch, tmp_path):

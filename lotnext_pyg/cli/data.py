@@ -20,14 +20,14 @@ def stats(
     from lotnext_pyg.io.statistics import describe
     from lotnext_pyg.report import statistics_table
 
-    table, scored = reading.read(data), {}
+    table = reading.read(data)
     if protocol or filtering != Filtering():
-        from lotnext_pyg.io.encoding import decode, split_table
+        from lotnext_pyg.predictor import prepare
 
         protocol = protocol or "time"
-        split, ids = split_table(table, protocol, **vars(filtering))
-        table, scored = decode(split.checkins, ids, "UTC"), {"scored_steps": len(split.test.steps)}
-    figures = describe(table) | scored
+        figures = prepare(table, protocol, **vars(filtering)).statistics()
+    else:
+        figures = describe(table)
     title = f"Protocol {protocol}" if protocol else "As read"
     print(json.dumps(figures, indent=2) if as_json else statistics_table({title: figures}))
 

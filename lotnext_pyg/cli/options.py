@@ -15,7 +15,7 @@ from lotnext_pyg.errors import InputError
 if TYPE_CHECKING:
     import polars as pl
 
-    from lotnext_pyg.predictor.experiment import Prepared
+    from lotnext_pyg.predictor.prepared import Prepared
 
 Data = Annotated[str, Argument(help="Check-ins: a CSV, TSV or Parquet file, a folder or a glob.")]
 RunFolder = Annotated[Path, Argument(help="A saved run.")]
@@ -84,12 +84,12 @@ class Splitting(Filtering):
     ] = None
 
     def prepare(self, data: str, reading: Reading) -> "Prepared":
-        from lotnext_pyg.predictor.experiment import Prepared
+        from lotnext_pyg.predictor.prepared import prepare
 
         files = {"validation": self.validation, "test": self.test}
         tables = {part: reading.read(file) for part, file in files.items() if file is not None}
         options: dict[str, Any] = vars(self) | tables
-        return Prepared.of(reading.read(data), **options)
+        return prepare(reading.read(data), **options)
 
 
 def _read_config(path: Path) -> dict[str, Any]:

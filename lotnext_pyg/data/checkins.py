@@ -41,9 +41,18 @@ class Checkins:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def to(self, device: torch.device | str) -> Self:
-        if self.user.device == torch.device(device):
+        """These rows on a device. The copy is kept, so that moving each batch moves them only once."""
+        device = torch.device(device)
+        if self.user.device == device:
             return self
-        return type(self)(**{name: column.to(device) for name, column in self.columns().items()})
+        if device not in self._copies:
+            columns = {name: column.to(device) for name, column in self.columns().items()}
+            self._copies[device] = type(self)(**columns)
+        return self._copies[device]
+
+    @cached_property
+    def _copies(self) -> dict[torch.device, Self]:
+        return {}
 
     def with_catalogue(self, num_pois: int) -> Self:
         """The same rows, as part of a history with this many POIs."""
@@ -85,6 +94,11 @@ class Checkins:
     @cached_property
     def num_pois(self) -> int:
         return int(self.poi.max()) + 1 if len(self) else 0
+
+    @cached_property
+    def num_categories(self) -> int:
+        """One more than the highest category number, as 0 stands for none."""
+        return int(self.category.max()) + 1 if len(self) else 1
 
     @cached_property
     def rows(self) -> Tensor:

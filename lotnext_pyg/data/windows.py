@@ -13,8 +13,14 @@ _GPU_WINDOW_MULTIPLE = 32
 
 @dataclass(frozen=True)
 class Steps:
+    """A batch of N single steps."""
+
     checkins: Checkins
     steps: Tensor  # [N] rows
+
+    def to(self, device: torch.device | str) -> "Steps":
+        """This batch on a device."""
+        return Steps(self.checkins.to(device), self.steps.to(device))
 
     def shard(self, index: int, count: int) -> "Steps":
         """One of ``count`` processes' share."""
@@ -32,6 +38,20 @@ class Windows:
     @property
     def steps(self) -> Tensor:
         return self.rows.flatten()[self.scored]
+
+    @property
+    def next_poi(self) -> Tensor:
+        """``[N]``: the target of each scored step."""
+        return self.checkins.poi[self.steps + 1]
+
+    @property
+    def next_hour(self) -> Tensor:
+        """``[N]``: each target's hour of the week."""
+        return self.checkins.hour_of_week[self.steps + 1]
+
+    def to(self, device: torch.device | str) -> "Windows":
+        """This batch on a device."""
+        return Windows(self.checkins.to(device), self.rows.to(device), self.scored.to(device))
 
     def pick(self, states: Tensor) -> Tensor:
         """``[B, L, F]`` as ``[N, F]``: the states of the scored steps."""

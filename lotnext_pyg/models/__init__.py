@@ -1,6 +1,6 @@
 """One contract, and the models that fulfil it."""
 
-from lotnext_pyg.models.base import Model, Settings
+from lotnext_pyg.models.base import Model, Settings, build_model
 from lotnext_pyg.models.lotnext import LoTNext, LoTNextSettings
 from lotnext_pyg.models.registry import MODELS, model_class, model_name
 from lotnext_pyg.models.scores import Background, DenseScores, LinearScores, Scores, SparseScores
@@ -22,6 +22,7 @@ __all__ = [
     "Vectors",
     "WindowModel",
     "WindowSettings",
+    "build_model",
     "model_class",
     "model_name",
 ]

@@ -13,6 +13,7 @@ from lotnext_pyg.models.scores import DenseScores, Scores
 from lotnext_pyg.models.vectors import UserVectors
 
 T = TypeVar("T")
+M = TypeVar("M", bound="Model")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,11 +74,13 @@ class Model(nn.Module):
     # and may observe more check-ins after training.
     open_catalogue: ClassVar[bool] = False
     # True if `loss` never waits for the device, so that on CUDA a step can be captured and replayed.
-    replayable: ClassVar[bool] = False
+    replayable: bool = False
     # Validation picks the last epoch within this share of the best MRR. It is for a model that gains slowly,
     # and does not overfit, where the best epoch is mostly noise.
     selection_margin: ClassVar[float] = 0.0
     version: ClassVar[int] = 1  # raise it when saved weights would change their meaning
+    # The fitted categories are numbered from 1 to one under this, and 0 is none. `build_model` sets it.
+    num_categories: int = 1
 
     def __init__(self, num_users: int, num_pois: int, settings: Settings | None = None) -> None:
         super().__init__()
@@ -171,3 +174,21 @@ class Model(nn.Module):
                 owner, _, name = key.rpartition(".")
                 self.get_submodule(owner).register_buffer(name, value.clone())
         self.load_state_dict(state)
+
+
+def build_model(
+    kind: type[M], num_users: int, num_pois: int, settings: Settings | None = None, num_categories: int = 1
+) -> M:
+    """A new model, whose constructor can read ``self.num_categories`` whatever arguments it takes.
+
+    Args:
+        kind: The model's class.
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, those of ``kind.settings_class()``.
+        num_categories: The fitted check-ins' ``num_categories``.
+    """
+    model = kind.__new__(kind)
+    model.num_categories = num_categories
+    kind.__init__(model, num_users, num_pois, settings or kind.settings_class())
+    return model

@@ -20,12 +20,13 @@ from lotnext_pyg.data import (
 from lotnext_pyg.data.checkins import WEEK_HOURS
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.models.scores import LinearScores
-from lotnext_pyg.models.vectors import UserVectors, Vectors, look_up
+from lotnext_pyg.models.vectors import UserVectors, Vectors, look_up, look_up_computed
 from lotnext_pyg.models.windowed import WindowModel, WindowSettings
 from lotnext_pyg.nn import CausalTransformer, LongTailDenoiseConv, LongTailLoss, LossWeights, SpatialAttention
+from lotnext_pyg.nn.convolve import convolve, convolve_bipartite, is_plain_denoiser, is_plain_gcn
 from lotnext_pyg.nn.edge_mlp import NEGATIVE_SLOPE
 from lotnext_pyg.nn.edges import Edges
-from lotnext_pyg.nn.gather_sum import gather_sum
+from lotnext_pyg.nn.long_tail_loss import both_losses
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,11 +72,24 @@ class LoTNextSettings(WindowSettings):
 
 
 class LoTNext(WindowModel):
-    """Two GCNs embed the POIs, a causal Transformer reads a window of them, a linear layer scores."""
+    """Two GCNs embed the POIs, a causal Transformer reads a window of them, a linear layer scores.
+
+    This is the model of `"Taming the Long Tail in Human Mobility Prediction"
+    <https://arxiv.org/abs/2410.14970>`_. A subclass may replace ``visit_conv`` or ``move_conv`` by any PyG
+    convolution of the same width, and ``long_tail`` by another loss.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``LoTNextSettings()``.
+
+    Shapes:
+        - **input:** a batch of :class:`~lotnext_pyg.data.Windows` with ``N`` scored steps.
+        - **output:** ``[N, 2 * channels]``, which ``poi_head`` turns into logits.
+    """
 
     settings_class = LoTNextSettings
     settings: LoTNextSettings
-    replayable = True
     visit_index: Tensor
     visit_count: Tensor
     move_index: Tensor
@@ -116,7 +130,7 @@ class LoTNext(WindowModel):
         )
         self.poi_head = nn.Linear(2 * channels, num_pois)
         self.time_head = nn.Linear(2 * channels, 1) if settings.time_task else None
-        self.long_tail = LongTailLoss(torch.ones(num_pois))
+        self.long_tail = LongTailLoss(torch.ones(num_pois), settings.adjustment)
         self.register_buffer("frozen_pois", None)
         self.loss_weights = LossWeights(settings.cross_entropy + settings.long_tail_loss + settings.time_task)
 
@@ -134,26 +148,41 @@ class LoTNext(WindowModel):
         gathers.sort_by_target()
         self.register_buffer("move_index", gathers.index)
         self.register_buffer("move_weight", gathers.weight)
-        frequencies = edges.edge_index[1].bincount(edges.edge_weight, minlength=self.num_pois)
-        self.long_tail = LongTailLoss(frequencies, self.settings.adjustment)
+        if hasattr(self.long_tail, "observe"):
+            self.long_tail.observe(edges.edge_index[1].bincount(edges.edge_weight, minlength=self.num_pois))
+        if any(map(nn.parameter.is_lazy, self.parameters())):  # the optimizer needs their sizes
+            with torch.no_grad():
+                self.to(edges.edge_index.device).embed_pois()
+
+    @property
+    def replayable(self) -> bool:  # type: ignore[override]
+        return is_plain_denoiser(self.visit_conv) and is_plain_gcn(self.move_conv)
 
     def prune(self, visits: HeteroData) -> HeteroData:
         """The user-POI graph as the denoiser leaves it."""
-        return self.visit_conv.prune(visits, VISITS, (self.user_embedding.weight, self.poi_embedding.weight))
+        return self._denoiser().prune(visits, VISITS, (self.user_embedding.weight, self.poi_embedding.weight))
+
+    def _denoiser(self) -> LongTailDenoiseConv:
+        if not isinstance(self.visit_conv, LongTailDenoiseConv):
+            raise InputError(f"Pruning and edge_loss need a LongTailDenoiseConv, not {self.visit_conv}")
+        return self.visit_conv
+
+    def _linear_head(self) -> nn.Linear:
+        if type(self.poi_head).forward is not nn.Linear.forward:  # the losses read its weights directly
+            raise InputError("poi_head must be a plain nn.Linear. For another, write loss and score_windows")
+        return self.poi_head
+
+    def embed_users(self) -> Tensor:
+        """``[U, d_u]``: each fitted user's vector."""
+        return self.user_embedding.weight
 
     def embed_pois(self, only: Tensor | None = None) -> Tensor:
         """``[P, d_p]``, or ``only`` some rows: the mean of both graphs' embeddings (Eq. 6-8)."""
         if self.frozen_pois is not None:
             return self.frozen_pois if only is None else self.frozen_pois[only]
         users, pois = self.user_embedding.weight, self.poi_embedding.weight
-        visited = self.visit_conv((users, pois), self.visit_index, self.visit_count, targets=only)
-        if only is None:
-            moved = self.move_conv(pois, self.move_index, self.move_weight)
-        else:
-            edges, at = Edges(self.move_index, None, self.num_pois, self.num_pois).into(only)
-            moved = self.move_conv.lin(
-                gather_sum(pois, self.move_weight[at], edges.source, edges.target, len(only))
-            )
+        visited = convolve_bipartite(self.visit_conv, (users, pois), self.visit_index, self.visit_count, only)
+        moved = convolve(self.move_conv, pois, self.move_index, self.move_weight, only)
         return (F.leaky_relu(visited, NEGATIVE_SLOPE) + F.leaky_relu(moved, NEGATIVE_SLOPE)) / 2
 
     def forward(self, windows: Windows) -> Tensor:
@@ -168,34 +197,31 @@ class LoTNext(WindowModel):
         return F.dropout(hidden, self.settings.output_dropout, self.training)
 
     def _embed(self, poi: Tensor) -> Tensor:
-        # On a GPU the whole graph costs less than waiting to learn which POIs the batch has.
-        if not self.training or poi.device.type != "cpu":
-            return look_up(self.constant("pois", self.embed_pois), poi)
-        distinct, index = poi.unique(return_inverse=True)
-        return look_up(self.embed_pois(distinct[distinct < self.num_pois]), index)
+        if self.training:
+            return look_up_computed(self.embed_pois, self.num_pois, poi)
+        return look_up(self.constant("pois", self.embed_pois), poi)
 
     def joint_loss(self, hidden: Tensor, next_poi: Tensor, next_hour: Tensor) -> Tensor:
         """Eq. 16: cross-entropy, the long-tail loss and the time task under learnable weights."""
-        plain, adjusted = self.long_tail.with_cross_entropy(
-            hidden, self.poi_head.weight, self.poi_head.bias, next_poi
-        )
-        losses = [plain] * self.settings.cross_entropy + [adjusted] * self.settings.long_tail_loss
+        plain, adjusted = both_losses(self.long_tail, self._linear_head(), hidden, next_poi)
+        losses = []
+        if self.settings.cross_entropy:
+            losses.append(plain)
+        if self.settings.long_tail_loss:
+            losses.append(adjusted)
         if self.time_head is not None:
             losses.append(F.mse_loss(self.time_head(hidden)[:, 0], next_hour.to(plain.dtype) / WEEK_HOURS))
         loss = self.loss_weights(torch.stack(losses))
         if self.settings.edge_loss:
             nodes = self.user_embedding.weight, self.poi_embedding.weight
-            loss = loss + self.settings.edge_loss * self.visit_conv.edge_loss(nodes, self.visit_index)
+            loss = loss + self.settings.edge_loss * self._denoiser().edge_loss(nodes, self.visit_index)
         return loss
 
     def loss(self, batch: Windows) -> Tensor:
-        following = batch.steps + 1
-        return self.joint_loss(
-            self(batch), batch.checkins.poi[following], batch.checkins.hour_of_week[following]
-        )
+        return self.joint_loss(self(batch), batch.next_poi, batch.next_hour)
 
     def score_windows(self, windows: Windows) -> LinearScores:
-        head, boost = self.poi_head, self.settings.tail_boost
+        head, boost = self._linear_head(), self.settings.tail_boost
         return LinearScores(
             self(windows), head.weight, self.long_tail.adjust(head.bias, boost) if boost else head.bias
         )

@@ -1,5 +1,7 @@
 """Learned vectors for users and POIs."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,7 +9,17 @@ from torch import Tensor, nn
 
 def look_up(table: Tensor, index: Tensor) -> Tensor:
     """Rows of ``table``, and zeros for a user or POI that was not fitted."""
+    if len(table) == 0:
+        return table.new_zeros(*index.shape, table.size(1))
     return F.embedding(index.clamp(max=len(table) - 1), table) * (index < len(table)).unsqueeze(-1)
+
+
+def look_up_computed(compute: Callable[[Tensor | None], Tensor], count: int, index: Tensor) -> Tensor:
+    """``look_up`` in a table of ``count`` rows, of which ``compute`` gives some, or with ``None`` all."""
+    if index.device.type != "cpu":  # the whole table costs less than waiting to learn which rows are wanted
+        return look_up(compute(None), index)
+    distinct, index = index.unique(return_inverse=True)
+    return look_up(compute(distinct[distinct < count]), index)
 
 
 class Vectors(nn.Module):

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from lotnext_pyg.data import Checkins, Windows, context_windows, training_windows
+from lotnext_pyg.data import Checkins, WindowLoader, Windows, context_windows
 from lotnext_pyg.models.base import Model, Settings
 from lotnext_pyg.models.scores import Scores
 
@@ -34,9 +34,7 @@ class WindowModel(Model):
         return self.score_windows(context_windows(history, steps, self.settings.window))
 
     def batches(self, fitted: Checkins) -> list[Windows]:
-        # The paper's 200 windows would give a small data set too few updates an epoch.
-        batch_size = self.settings.batch_size or min(200, max(32, len(fitted) // 5000))
-        return training_windows(fitted, self.settings.window, batch_size)
+        return list(WindowLoader(fitted, self.settings.window, self.settings.batch_size))
 
     def loss(self, batch: Windows) -> Tensor:
-        return self.score_windows(batch).cross_entropy(batch.checkins.poi[batch.steps + 1]).mean()
+        return self.score_windows(batch).cross_entropy(batch.next_poi).mean()

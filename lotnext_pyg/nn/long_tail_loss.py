@@ -31,13 +31,23 @@ class LongTailLoss(nn.Module):
 
     def __init__(self, frequencies: Tensor, strength: float = 1.2) -> None:
         super().__init__()
+        self.strength = strength
+        self.register_buffer("alpha", self.adjustment(frequencies))
+        self._has_own_counts = len(torch.as_tensor(frequencies).unique()) > 1
+
+    def adjustment(self, frequencies: Tensor) -> Tensor:
+        """``[P]``: Eq. 9 for these counts. Override it for another adjustment."""
         counts = torch.as_tensor(frequencies).double()
         if counts.dim() != 1 or len(counts) == 0 or not (counts.isfinite() & (counts >= 0)).all():
             raise ValueError("frequencies must be a vector of finite counts, one a class, none negative")
         logs = counts.clamp(min=1).log()
         # With no count above 1, no class is rarer than another.
-        alpha = strength * (logs.max() - logs) / logs.max().clamp(min=_EPS)
-        self.register_buffer("alpha", alpha.float())
+        return (self.strength * (logs.max() - logs) / logs.max().clamp(min=_EPS)).float()
+
+    def observe(self, frequencies: Tensor) -> None:
+        """Take these ``[P]`` counts, if it was built with equal ones for want of any."""
+        if not self._has_own_counts:
+            self.alpha = self.adjustment(frequencies).to(self.alpha)
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor) -> Tensor:
         """Eq. 14 for the logits ``x @ weight.T + bias``: ``[N, D]``, ``[P, D]``, ``[P]``, ``[N]``."""
@@ -78,3 +88,12 @@ def sample_weights(x: Tensor, centers: Tensor, across_processes: bool = False) -
     if across_processes:
         torch.distributed.all_reduce(sums)
     return 1 + F.relu(magnitude - (sums[0] / sums[1]).exp())
+
+
+def both_losses(criterion: nn.Module, head: nn.Linear, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Plain cross-entropy, and ``criterion(x, weight, bias, target)``; in one pass where that is the same."""
+    if isinstance(criterion, LongTailLoss) and type(criterion).forward is LongTailLoss.forward:
+        return criterion.with_cross_entropy(x, head.weight, head.bias, target)
+    logit = (x * head.weight[target]).sum(1) + head.bias[target]
+    plain = linear_logsumexp(x, head.weight, head.bias)[:, 0] - logit
+    return plain.mean(), criterion(x, head.weight, head.bias, target)

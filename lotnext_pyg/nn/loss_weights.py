@@ -14,7 +14,7 @@ class LossWeights(nn.Module):
     def __init__(self, count: int, stiffness: float = 10.0) -> None:
         super().__init__()
         self.stiffness = stiffness
-        self.logits = nn.Parameter(torch.zeros(count))
+        self.logits = nn.Parameter(torch.zeros(count), requires_grad=count > 1)
 
     @property
     def weights(self) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.io.encoding import Ids
 from lotnext_pyg.io.sources import Source
-from lotnext_pyg.models import Model, UserVectors
+from lotnext_pyg.models import Model, UserVectors, build_model
 from lotnext_pyg.predictor.run import CONTEXT, FITTED, Run, known_numbers
 
 
@@ -56,7 +56,7 @@ def without_users(run: Run, users: Any) -> Run:
     run = (
         _recounted(run, run.model.num_users, run.model.num_pois)
         if run.whole
-        else replace(run, model=_copy(run))
+        else replace(run, model=rebuilt(run.model, run.device))
     )
     run.model.forget(gone[gone < run.model.num_users].to(run.device))
     return run
@@ -64,7 +64,7 @@ def without_users(run: Run, users: Any) -> Run:
 
 def without_history(run: Run) -> Run:
     """Ids stay only for the users who have a vector."""
-    model = _copy(run)
+    model = rebuilt(run.model, run.device)
     model.drop_visits()
     has_vectors = any(isinstance(module, UserVectors) for module in model.modules())
     pois = model.num_pois
@@ -83,19 +83,18 @@ def without_history(run: Run) -> Run:
 
 def _recounted(run: Run, num_users: int, num_pois: int) -> Run:
     fitted = run.history if (run.part == FITTED).all() else run.history[run.part == FITTED]
-    model = _copy(run)
+    model = rebuilt(run.model, run.device)
     model.num_users, model.num_pois = num_users, num_pois
     model.observe(fitted)
     return replace(run, model=model.to(run.device).eval(), visits=fitted.visits(len(run.ids.pois)))
 
 
-def _copy(run: Run) -> Model:
-    """Threads may still be predicting with the original."""
-    model = run.model
+def rebuilt(model: Model, device: torch.device) -> Model:
+    """A copy, as threads may still be predicting with the original."""
     with torch.random.fork_rng([]):
-        copy = type(model)(model.num_users, model.num_pois, model.settings)
+        copy = build_model(type(model), model.num_users, model.num_pois, model.settings, model.num_categories)
     copy.restore(model.state_dict())
-    return copy.to(run.device).eval()
+    return copy.to(device).eval()
 
 
 def _blanked(ids: pl.Series, numbers: Tensor) -> pl.Series:

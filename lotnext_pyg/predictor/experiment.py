@@ -1,6 +1,5 @@
 """From a checked table to a trained, tested and saved run."""
 
-import warnings
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,61 +7,16 @@ from typing import Any
 import torch
 
 import lotnext_pyg
-from lotnext_pyg.data import Split, protocols
-from lotnext_pyg.errors import InputError, InputWarning
+from lotnext_pyg.data import protocols
 from lotnext_pyg.files import remove_scratch
-from lotnext_pyg.io import read_checkins
-from lotnext_pyg.io.conventions import TimeConvention
-from lotnext_pyg.io.encoding import Ids, split_table
-from lotnext_pyg.io.parts import join_parts
-from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, Settings, model_name
 from lotnext_pyg.predictor.folder import checked_files, is_run, open_run, save_run
+from lotnext_pyg.predictor.prepared import Prepared
 from lotnext_pyg.predictor.run import CONTEXT, FITTED, TEST, Run
 from lotnext_pyg.predictor.scoring import held_out
-from lotnext_pyg.training import fit
+from lotnext_pyg.training import Fit, fit
 from lotnext_pyg.training.checkpoints import CHECKPOINT, Checkpoints, require_same
 from lotnext_pyg.training.distributed import on_writer, shared_ranks
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """One split, on which any number of models can be trained."""
-
-    split: Split
-    ids: Ids
-    times: TimeConvention
-
-    @classmethod
-    def of(
-        cls,
-        checkins: "Source | Prepared",
-        protocol: str = "time",
-        *,
-        validation: Source | None = None,
-        test: Source | None = None,
-        min_poi_visits: int = 0,
-        min_user_visits: int = 0,
-    ) -> "Prepared":
-        """What is already prepared stays as it is."""
-        if isinstance(checkins, Prepared):
-            return checkins
-        table = read_checkins(checkins)
-        if test is not None:
-            zone = TimeConvention.of(table).timezone
-            middle = None if validation is None else read_checkins(validation, timezone=zone)
-            table = join_parts(table, middle, read_checkins(test, timezone=zone))
-        elif validation is not None:
-            raise InputError("A validation part needs a test part too: give --test")
-        if table["lat"].count() == 0:
-            message = (
-                "No check-in has coordinates, so no distance is used. To name them: --columns lat=A,lon=B"
-            )
-            warnings.warn(message, InputWarning, 3)
-        return cls(
-            *split_table(table, protocol, min_poi_visits=min_poi_visits, min_user_visits=min_user_visits),
-            TimeConvention.of(table),
-        )
 
 
 @dataclass(frozen=True)
@@ -100,11 +54,10 @@ class Experiment:
         return run
 
     def run(self, progress: bool = False, checkpoints: Checkpoints | None = None) -> Run:
-        split, ids = self.data.split, self.data.ids
         result = fit(
             self.kind,
             self.settings,
-            split,
+            self.data.split,
             device=self.device,
             seed=self.seed,
             epochs=self.epochs,
@@ -112,6 +65,11 @@ class Experiment:
             progress=progress,
             checkpoints=checkpoints,
         )
+        return self.tested(result)
+
+    def tested(self, result: Fit) -> Run:
+        """The run of a trained model, with its figures on the test part."""
+        split, ids = self.data.split, self.data.ids
         fitted, part = result.stage.fitted, torch.full_like(split.part, CONTEXT)
         part[split.part < (protocols.TEST if self.refit else protocols.VALIDATION)] = FITTED
         part[split.part == protocols.TEST] = TEST

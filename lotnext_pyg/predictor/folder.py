@@ -19,7 +19,7 @@ from lotnext_pyg.files import replacing
 from lotnext_pyg.io.conventions import TimeConvention
 from lotnext_pyg.io.encoding import Ids, as_tensor, decode, encode
 from lotnext_pyg.io.writer import table_bytes
-from lotnext_pyg.models import model_class, model_name
+from lotnext_pyg.models import build_model, model_class, model_name
 from lotnext_pyg.predictor.run import PARTS, Run
 from lotnext_pyg.training.checkpoints import CHECKPOINT, tensor_bytes
 
@@ -73,6 +73,7 @@ def _files(run: Run) -> dict[str, bytes]:
         "model_version": run.model.version,
         "num_users": run.model.num_users,
         "num_pois": run.model.num_pois,
+        "num_categories": run.model.num_categories,
         "settings": asdict(run.model.settings),
         "times": asdict(run.times),
         "fitted_until": run.fitted_until,
@@ -126,7 +127,10 @@ def open_run(files: dict[str, bytes], path: str | os.PathLike[str], device: torc
             f"{path} holds version {config['model_version']} of {config['model']}, not {kind.version}"
         )
     with torch.random.fork_rng([]):
-        model = kind(config["num_users"], config["num_pois"], kind.settings_class.of(config["settings"]))
+        settings = kind.settings_class.of(config["settings"])
+        model = build_model(
+            kind, config["num_users"], config["num_pois"], settings, config.get("num_categories", 1)
+        )
     try:
         model.restore(load(files[_WEIGHTS]))
     except (RuntimeError, AttributeError) as error:

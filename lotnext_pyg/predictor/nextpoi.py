@@ -4,19 +4,23 @@ import os
 import threading
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import polars as pl
+import torch
 
+from lotnext_pyg.data import Stage
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, model_class
 from lotnext_pyg.predictor import changes, scoring
-from lotnext_pyg.predictor.experiment import Experiment, Prepared
+from lotnext_pyg.predictor.experiment import Experiment
 from lotnext_pyg.predictor.filters import Filters
 from lotnext_pyg.predictor.folder import load_run, require_free, save_run
+from lotnext_pyg.predictor.prepared import Prepared, prepare
 from lotnext_pyg.predictor.run import Run
 from lotnext_pyg.predictor.suggest import suggest
+from lotnext_pyg.predictor.wrapping import wrapped
 from lotnext_pyg.training import choose_device
 from lotnext_pyg.training.distributed import on_writer
 
@@ -79,7 +83,7 @@ class NextPOI:
             raise InputError("resume needs the run's folder as out, and cannot go with overwrite")
         if out is not None:
             on_writer(lambda: require_free(out, resume or overwrite))
-        data = Prepared.of(
+        data = prepare(
             checkins,
             protocol,
             validation=validation,
@@ -94,6 +98,30 @@ class NextPOI:
             else experiment.run_in(Path(out), resume=resume, progress=progress)
         )
         return self
+
+    @classmethod
+    def from_model(
+        cls, model: Model, data: Prepared, stage: Stage, *, epochs: int = 0, seed: int = 0
+    ) -> Self:
+        """Wrap a copy of a model that your own loop trained, and score the test part once.
+
+        Args:
+            model: The trained model. The copy stays on its device.
+            data: What ``prepare`` returned.
+            stage: The stage whose ``fitted`` check-ins it learned from: ``data.split.test``, or
+                ``data.split.validation`` if it never saw the validation part.
+            epochs: Only for the run's record.
+            seed: Only for the run's record.
+        """
+        device = next((values.device for values in model.state_dict().values()), torch.device("cpu"))
+        return cls._of(wrapped(model, data, stage, device, epochs, seed))
+
+    @classmethod
+    def _of(cls, run: Run) -> Self:
+        predictor = cls(type(run.model), device=str(run.device))
+        predictor.settings = run.model.settings
+        predictor._run = run
+        return predictor
 
     def evaluate(self, checkins: Source | None = None) -> dict[str, Any]:
         """Metrics on later check-ins, or on the held-out part. ``"markov"`` holds the baseline's."""
@@ -144,6 +172,25 @@ class NextPOI:
         )
         return suggest(self.run, history, users, k, filters, explain)
 
+    @torch.no_grad()
+    def embeddings(self, of: Literal["user", "poi"]) -> pl.DataFrame:
+        """The learned vectors, in your own ids.
+
+        Args:
+            of: ``"user"`` or ``"poi"``. The model needs the method ``embed_users`` or ``embed_pois``.
+
+        Returns:
+            A row for each fitted user or POI, with its id and an ``embedding`` column of arrays.
+        """
+        if of not in ("user", "poi"):
+            raise InputError(f"Embeddings are of 'user' or 'poi', not {of!r}")
+        run = self.run
+        if not hasattr(run.model, f"embed_{of}s"):
+            raise InputError(f"{type(run.model).__name__} has no embed_{of}s method. The lotnext model has")
+        vectors = getattr(run.model, f"embed_{of}s")().detach().cpu().clone().numpy()
+        ids = run.ids.users if of == "user" else run.ids.pois
+        return pl.DataFrame({of: ids[: len(vectors)], "embedding": vectors}).drop_nulls(of)
+
     def update(self, checkins: Source) -> Self:
         """Take in new check-ins with no training. ``docs/runs.md`` says what each model makes of them."""
         with _CHANGING:
@@ -156,13 +203,15 @@ class NextPOI:
             self._run = changes.without_users(self.run, users)
         return self
 
+    @staticmethod
+    def check_output(path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Raise now what ``save`` would raise about this folder, so that no training is wasted."""
+        require_free(path, overwrite)
+
     def save(self, path: str | os.PathLike[str], *, history: bool = True, overwrite: bool = False) -> None:
         """Write the run to a folder. Unless ``history`` is false, it holds people's location histories."""
         save_run(self.run if history else changes.without_history(self.run), path, overwrite)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, device: str = "auto") -> Self:
-        run = load_run(path, choose_device(device))
-        loaded = cls(type(run.model), device=device)
-        loaded.settings, loaded._run = run.model.settings, run
-        return loaded
+        return cls._of(load_run(path, choose_device(device)))

@@ -18,6 +18,7 @@ from lotnext_pyg.evaluation.ranks import rank_and_suggest
 from lotnext_pyg.files import write_file
 from lotnext_pyg.models import LoTNext, Model, model_name
 from lotnext_pyg.models.baselines.counting import Markov, Personal, Popular
+from lotnext_pyg.nn import LongTailDenoiseConv
 from lotnext_pyg.predictor import NextPOI
 from lotnext_pyg.predictor.run import Run, known_numbers
 from lotnext_pyg.predictor.scoring import held_out
@@ -86,7 +87,9 @@ def _accuracy(run: Run) -> dict[str, Any] | None:
 @torch.no_grad()
 def _pruning(run: Run) -> dict[str, Any] | None:
     model = run.model
-    if not (isinstance(model, LoTNext) and model.settings.denoise and len(model.visit_count)):
+    if not (isinstance(model, LoTNext) and isinstance(model.visit_conv, LongTailDenoiseConv)):
+        return None
+    if not (model.settings.denoise and len(model.visit_count)):
         return None
     nodes = model.user_embedding.weight, model.poi_embedding.weight
     score, keep = (values.cpu().numpy() for values in model.visit_conv.edge_scores(nodes, model.visit_index))

@@ -21,7 +21,8 @@ from lotnext_pyg.files import write_file
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, model_name
 from lotnext_pyg.predictor import NextPOI
-from lotnext_pyg.predictor.experiment import Experiment, Prepared
+from lotnext_pyg.predictor.experiment import Experiment
+from lotnext_pyg.predictor.prepared import Prepared, prepare
 from lotnext_pyg.study.folder import claim
 from lotnext_pyg.training.checkpoints import tensor_bytes
 
@@ -63,7 +64,7 @@ def compare(
         raise InputError(f"Cannot compare against {against!r}: choose from {', '.join(contenders)}")
     if seeds < 1:
         raise InputError(f"seeds must be at least 1, not {seeds}")
-    data = Prepared.of(checkins, **splitting)
+    data = prepare(checkins, **splitting)
     stage = data.split.test
     if len(stage.steps) == 0:
         raise InputError(f"Nothing to compare on: under the protocol {data.split.protocol} no step is tested")

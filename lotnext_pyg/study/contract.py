@@ -10,8 +10,10 @@ import torch
 
 from lotnext_pyg.models import Model
 from lotnext_pyg.predictor import NextPOI
-from lotnext_pyg.predictor.run import Run
+from lotnext_pyg.predictor.run import FITTED, Run
 from lotnext_pyg.predictor.scoring import held_out
+from lotnext_pyg.study.training_checks import trains_as_it_evaluates, untrained_parameters
+from lotnext_pyg.training.checkpoints import tensor_bytes
 
 _USERS, _POIS, _CHECKINS, _FAVORITES = 12, 60, 101, 3
 _CHANCE = sum(1 / rank for rank in range(1, _POIS + 1)) / _POIS
@@ -20,9 +22,16 @@ _CHANCE = sum(1 / rank for rank in range(1, _POIS + 1)) / _POIS
 def check_model(model: str | type[Model], *, epochs: int = 20, device: str = "cpu", **settings: Any) -> None:
     """Train the model on small made-up data, and raise an ``AssertionError`` that names any fault.
 
-    It must learn a planted pattern; score at chance on random visits; never read a later check-in or the
-    target's time, place or category; score a step alike in any batch; give one result for one seed on a CPU;
-    serve a new user and POI; and predict the same once saved and loaded.
+    It must learn a planted pattern, and score at chance on random visits. Every parameter must get a
+    gradient, and with dropout off, training must compute what evaluation does. A step's scores must not
+    depend on later check-ins, on how many there are, or on the other steps of its batch. One seed must give
+    the same weights on a CPU. It must serve a new user and POI, and predict the same once saved and loaded.
+
+    Args:
+        model: A model's name, ``package.module:Class``, or the class.
+        epochs: How long it gets to learn the pattern.
+        device: Where to run it.
+        settings: Any of the model's settings.
     """
 
     def trained(table: pl.DataFrame, epochs: int) -> NextPOI:
@@ -41,8 +50,16 @@ def check_model(model: str | type[Model], *, epochs: int = 20, device: str = "cp
     _require(
         mrr < 1.6 * _CHANCE, f"has MRR {mrr:.3f} on random visits, where chance is {_CHANCE:.3f}: it leaks"
     )
+    if device == "cpu":
+        first, second = (tensor_bytes(one.run.model.state_dict()) for one in random)
+        _require(first == second, "gives two results for one seed: its weights differ")
+        _require(random[0].predict().equals(random[1].predict()), "gives two results for one seed")
+    fitted = predictor.run.on_device[(predictor.run.part == FITTED).to(predictor.device)]
+    untrained = untrained_parameters(predictor.run.model, fitted)
+    _require(not untrained, f"never gives a gradient to {', '.join(untrained)}. Use them, or freeze them")
     _require(
-        device != "cpu" or random[0].predict().equals(random[1].predict()), "gives two results for one seed"
+        trains_as_it_evaluates(predictor.run.model, fitted),
+        "computes different things in training and in evaluation, with dropout off",
     )
     _check_serving(predictor, table, device)
 
@@ -78,8 +95,14 @@ def _check_causal(run: Run) -> None:
             category=history.category + later,
         )
         before, after = (run.model.scores(rows, steps).dense(slice(None)) for rows in (history, changed))
+        # A GPU may add in any order.
+        same = before.equal(after) if run.device.type == "cpu" else before.allclose(after, 1e-5, 1e-5)
+        _require(same, "looks ahead: changing later check-ins changed its scores")
+        shorter = history[~later].with_catalogue(history.num_pois)
+        cut_off = run.model.scores(shorter, shorter.last_row.unique()).dense(slice(None))
         _require(
-            before.allclose(after, 1e-5, 1e-5), "looks ahead: changing later check-ins changed its scores"
+            before.allclose(cut_off, 1e-5, 1e-5),
+            "looks ahead: cutting off later check-ins changed its scores",
         )
 
 
@@ -99,6 +122,12 @@ def _check_batches(run: Run) -> None:
         and scores.logsumexp().allclose(together.logsumexp(1), 1e-4, 1e-4),
         "has scores whose topk, at, logsumexp and dense disagree",
     )
+    # Scores that lie within rounding of each other may come in either order.
+    for value, poi in zip(values.T, pois.T, strict=True):
+        best = 1 + (together > value[:, None] + 1e-4).sum(1)
+        worst = (together >= value[:, None] - 1e-4).sum(1)
+        rank = scores.rank(poi)
+        _require(((best <= rank) & (rank <= worst)).all(), "has scores whose rank and topk disagree")
 
 
 def _check_serving(predictor: NextPOI, table: pl.DataFrame, device: str) -> None:

@@ -15,7 +15,7 @@ from lotnext_pyg.files import write_file
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.io.writer import write_table
 from lotnext_pyg.models import Model, model_class, model_name
-from lotnext_pyg.predictor.experiment import Prepared
+from lotnext_pyg.predictor.prepared import Prepared, prepare
 from lotnext_pyg.study.folder import claim
 from lotnext_pyg.training import choose_device, fit
 
@@ -50,7 +50,7 @@ def tune(
     }
     if not choices or trials < 1:
         raise InputError("Nothing to search: every setting that has choices is fixed, or trials is under 1")
-    split = Prepared.of(checkins, **splitting).split
+    split = prepare(checkins, **splitting).split
     if len(split.validation.steps) == 0:
         raise InputError("The validation part has no step to score")
     identity = {

@@ -1,6 +1,6 @@
 """Progress, on standard error."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TypeVar
 
 from rich import progress
@@ -9,7 +9,7 @@ from rich.console import Console
 T = TypeVar("T")
 
 
-def track(items: Sequence[T], description: str, *, show: bool = True) -> Iterable[T]:
+def track(items: Iterable[T], description: str, *, show: bool = True) -> Iterable[T]:
     """Iterate under a progress bar, which is drawn only on a terminal and gone when done."""
     console = Console(stderr=True)
     if not (show and console.is_terminal):

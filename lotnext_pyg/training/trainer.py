@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lotnext_pyg.data import Stage
 from lotnext_pyg.errors import InputError, NotFiniteError
-from lotnext_pyg.models import Model, Settings
+from lotnext_pyg.models import Model, Settings, build_model
 from lotnext_pyg.training.averaging import WeightAverage
 from lotnext_pyg.training.distributed import SharedLoss, process
 from lotnext_pyg.training.progress import track
@@ -30,7 +30,9 @@ class Trainer:
     ) -> None:
         torch.manual_seed(seed)
         self.stage, self.device = stage.to(device), device
-        self.model = kind(stage.fitted.num_users, stage.num_pois, settings)
+        self.model = build_model(
+            kind, stage.fitted.num_users, stage.num_pois, settings, stage.fitted.num_categories
+        )
         self.learns = any(parameter.requires_grad for parameter in self.model.parameters())
         if self.learns and len(stage.fitted.steps) == 0:
             raise InputError("Nothing to learn from: no user has two check-ins in the part to be fitted")

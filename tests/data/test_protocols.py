@@ -7,7 +7,7 @@ from lotnext_pyg import InputError, LoTNext, read_checkins
 from lotnext_pyg.data import VISITS, TripRule, transition_graph, user_poi_graph
 from lotnext_pyg.data.protocols import TEST, TRAIN, UNSCORED, VALIDATION
 from lotnext_pyg.io.encoding import decode, split_table
-from lotnext_pyg.predictor.experiment import Prepared
+from lotnext_pyg.predictor.prepared import prepare
 
 
 def trails(**pois_by_user):
@@ -118,7 +118,7 @@ def test_trajectory_scores_the_last_step_of_each_test_trip():
     rows = [("u", "ab"[hour % 2], hour) for hour in range(90)] + [("u", "a", 200)]  # a trip of one point
     rows += [("u", poi, hour) for poi, hour in zip("abarab", (300, 301, 325, 326, 400, 401), strict=True)]
     rows += [("few", "a", hour) for hour in (300, 301)]
-    prepared = Prepared.of(at_hours(rows), "trajectory")
+    prepared = prepare(at_hours(rows), "trajectory")
     assert len(prepared.split.checkins) == 95
     assert scored(prepared) == [("u", "b", 89), ("u", "a", 325), ("u", "b", 401)]
 
@@ -134,29 +134,29 @@ def test_a_given_split_and_its_trips_stand():
         ("u", "new", 100, "y"),
     ]
     test = at_hours([*test, ("u", "a", 101, "z"), ("stranger", "a", 7, "x"), ("stranger", "b", 8, "x")])
-    prepared = Prepared.of(train, "trajectory", validation=validation, test=test)
+    prepared = prepare(train, "trajectory", validation=validation, test=test)
     assert (len(prepared.split.validation.fitted), len(prepared.split.test.fitted)) == (4, 6)
     assert len(prepared.split.checkins) == 14
     assert scored(prepared) == [("u", "b", 8), ("u", "c", 99)]
-    assert len(scored(Prepared.of(train, test=test))) == 7
+    assert len(scored(prepare(train, test=test))) == 7
 
     with pytest.raises(InputError, match="2 of the 2 test check-ins are also in an earlier part"):
-        Prepared.of(train, validation=validation, test=validation)
+        prepare(train, validation=validation, test=validation)
     with pytest.warns(UserWarning, match="2 of the 2 test check-ins are older"):
-        Prepared.of(train, validation=test, test=validation)
+        prepare(train, validation=test, test=validation)
     for options, cause in [
         ({"protocol": "paper"}, "cannot go with"),
         ({"min_poi_visits": 2}, "stands as it is"),
     ]:
         with pytest.raises(InputError, match=cause):
-            Prepared.of(train, test=test, **options)
+            prepare(train, test=test, **options)
 
 
 def test_getnexts_own_trips(real_data):
     table = read_checkins(real_data / "getnext-nyc-test.csv.gz")
     earlier = table.with_columns(pl.col("time").dt.offset_by("-1y"))
     trips = table.group_by("trip").len().filter(pl.col("len") > 1).height
-    assert len(Prepared.of(earlier, "trajectory", test=table).split.test.steps) == trips > 1000
+    assert len(prepare(earlier, "trajectory", test=table).split.test.steps) == trips > 1000
 
 
 def test_trips_open_at_gaps_midnights_and_caps():

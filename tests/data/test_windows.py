@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lotnext_pyg.data import Checkins, context_windows, training_windows
+from lotnext_pyg.data import Checkins, WindowLoader, context_windows, training_windows
 
 lengths = st.lists(st.integers(1, 40), max_size=8).map(lambda sizes: torch.tensor([2, *sizes]))
 
@@ -30,3 +30,13 @@ def test_a_context_is_the_users_last_rows(sizes, length):
     for step, rows in enumerate(windows.rows):
         own = [row for row in range(step + 1) if checkins.user[row] == checkins.user[step]]
         assert rows.unique().tolist() == own[-length:]
+
+
+def test_a_loader_yields_every_step_and_moves_the_checkins_once(split):
+    loader = WindowLoader(split.test.fitted, 7, 5)
+    batches = list(loader)
+    assert len(batches) == len(loader)
+    assert torch.cat([batch.steps for batch in batches]).sort().values.equal(loader.checkins.steps)
+    first, second = (batch.to("meta") for batch in batches[:2])
+    assert first.checkins is second.checkins
+    assert {first.rows.device.type, first.scored.device.type, first.checkins.poi.device.type} == {"meta"}

@@ -33,7 +33,12 @@ def test_predictions_agree_with_ranks(predictor, later):
     first = later.unique("user", keep="first")
     ranks = predictor.score(first).table.join(predictor.predict(k=1000), ["user", "poi"])
     assert len(ranks) > 5
-    assert (ranks["rank"] - ranks["rank_right"]).abs().median() == 0
+    # Equal probabilities share the mean of their ranks.
+    everything = predictor.predict(k=1000).with_columns(
+        shared=pl.col("rank").mean().over("user", "probability")
+    )
+    ranks = ranks.join(everything, ["user", "poi"], suffix="_again")
+    assert ranks["rank"].to_list() == ranks["shared"].to_list()
 
 
 def test_history_changes_the_answer_but_no_state(predictor, later):

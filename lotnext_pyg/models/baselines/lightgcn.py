@@ -63,6 +63,12 @@ class LightGCN(Model):
                 layers.append(self.conv(layers[-1], matrix))
         return torch.stack(layers).mean(0).split([self.num_users, self.num_pois])
 
+    def embed_users(self) -> Tensor:
+        return self()[0]
+
+    def embed_pois(self) -> Tensor:
+        return self()[1]
+
     def batches(self, fitted: Checkins) -> list[Steps]:
         pairs = (~fitted.revisits()).nonzero()[:, 0]
         rows = pairs[evenly_by_owner(fitted.user[pairs])]
