@@ -2,9 +2,11 @@
 
 import hashlib
 import inspect
+import os
 import re
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -64,20 +66,49 @@ def _imported_files(path: Path, root: Path, package: str) -> set[Path]:
 # atomic operation, over which the threads then fight. Inlined, as a call copies each tuple of arrays.
 inner = kernel(error_model="numpy", forceinline=True, _nrt=False)
 
-# Numba's fallback thread pool aborts the process when two threads enter it at once.
-_LAUNCH = threading.Lock()
+
+def thread_count() -> int:
+    """How many workers to share a kernel among: as many as torch uses."""
+    import torch  # the simulator needs none
+
+    return torch.get_num_threads()
+
+
+def in_parallel(task: Callable[..., Any], workers: int, *operands: Any) -> list[Any]:
+    """Each worker's ``task(*operands, worker, workers)``. The calling thread is worker 0.
+
+    These are plain threads, as OpenMP kills a forked process whose parent has used it.
+    """
+    others = [_pool.submit(task, *operands, worker, workers) for worker in range(1, workers)]
+    return [task(*operands, 0, workers), *(other.result() for other in others)]
+
+
+@numba.njit(inline="always")
+def share(total: int, worker: int, workers: int) -> tuple[int, int]:
+    """One worker's part of ``range(total)``."""
+    return total * worker // workers, total * (worker + 1) // workers
 
 
 @contextmanager
 def torch_threads() -> Iterator[int]:
-    """Hold Numba's pool, sized as ``torch.get_num_threads()``, and yield that size."""
-    import torch  # the simulator needs none
-
-    with _LAUNCH:
-        wanted = torch.get_num_threads()
-        threads = min(wanted, numba.config.NUMBA_NUM_THREADS)
+    """For a ``parallel=True`` kernel: hold Numba's pool, sized as torch's, and yield that size."""
+    with _launch:  # the workqueue aborts the process when two threads enter it at once
+        if numba.config.THREADING_LAYER == "default":
+            numba.config.THREADING_LAYER = "workqueue"
+        threads = min(thread_count(), numba.config.NUMBA_NUM_THREADS)
         numba.set_num_threads(threads)
-        # Starting Numba's pool resizes the OpenMP pool that it shares with torch.
-        if torch.get_num_threads() != wanted:
-            torch.set_num_threads(wanted)
         yield threads
+
+
+def _start_afresh() -> None:
+    """A forked process has none of its parent's threads, and none of them will free the lock."""
+    global _pool, _launch
+    _pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="lotnext")
+    _launch = threading.Lock()
+
+
+_pool: ThreadPoolExecutor
+_launch: threading.Lock
+_start_afresh()
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_start_afresh)

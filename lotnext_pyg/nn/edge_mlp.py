@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lotnext_pyg.nn.edges import is_eager
-from lotnext_pyg.ops.backends import edge_kernels
+from lotnext_pyg.ops.backends import edge_kernels, is_transformed
 
 NEGATIVE_SLOPE = 0.2
 
@@ -19,7 +19,9 @@ _GPU_CHUNK_VALUES = 1 << 25
 
 def edge_mlp(hidden: tuple[Tensor, Tensor], weight: Tensor, source: Tensor, target: Tensor) -> Tensor:
     """``LeakyReLU(hidden[0][source] + hidden[1][target]) . weight``, one number an edge."""
-    if not is_eager() or (len(source) <= _chunk_edges(weight) and not edge_kernels(weight, len(source))):
+    if not is_eager() or is_transformed():
+        return _logits(*hidden, weight, source, target)
+    if len(source) <= _chunk_edges(weight) and not edge_kernels(weight, len(source)):
         return _logits(*hidden, weight, source, target)
     return _Recomputed.apply(*hidden, weight, source, target)
 
@@ -29,7 +31,7 @@ def _chunk_edges(weight: Tensor) -> int:
 
 
 def _activation(left: Tensor, right: Tensor, source: Tensor, target: Tensor) -> Tensor:
-    return F.leaky_relu_(left.index_select(0, source).add_(right.index_select(0, target)), NEGATIVE_SLOPE)
+    return F.leaky_relu_(left.index_select(0, source) + right.index_select(0, target), NEGATIVE_SLOPE)
 
 
 def _logits(left: Tensor, right: Tensor, weight: Tensor, source: Tensor, target: Tensor) -> Tensor:
@@ -61,10 +63,10 @@ class _Recomputed(torch.autograd.Function):
         left, right, weight, sources, targets = ctx.saved_tensors
         # Each node sums its edges' gradients times the activation's slope. As LeakyReLU(z) is that slope
         # times z, all three gradients follow from those sums.
-        if not torch.is_grad_enabled() and (kernels := edge_kernels(weight, len(sources))):
+        if not torch.is_grad_enabled() and (kernels := edge_kernels(grads[0], len(sources))):
             at_left, at_right = kernels.mlp_backward(left, right, sources, targets, NEGATIVE_SLOPE, grads[0])
         else:
-            at_left, at_right = torch.zeros_like(left), torch.zeros_like(right)
+            at_left, at_right = grads[0].new_zeros(left.shape), grads[0].new_zeros(right.shape)
             for source, target, grad in _chunks(weight, sources, targets, grads[0]):
                 activation = _activation(left, right, source, target)
                 slopes = torch.ops.aten.leaky_relu_backward(

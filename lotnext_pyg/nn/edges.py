@@ -1,12 +1,16 @@
 """Each of PyG's edge formats as one checked list of edges."""
 
+import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import Adj, OptTensor, Size, SparseTensor
 from torch_geometric.utils import is_torch_sparse_tensor, to_edge_index
+
+from lotnext_pyg.ops.backends import is_transformed
 
 
 def is_eager() -> bool:
@@ -54,12 +58,19 @@ class Edges:
         ), at
 
     def check_values(self) -> None:
-        if len(self.source) == 0:
+        if self.index.size(1) == 0:
             return
         for side, index, count in (
             ("source", self.source, self.num_sources),
             ("target", self.target, self.num_targets),
         ):
+            # Read as unsigned, a negative index is too large, so one pass of NumPy's clears a sound side.
+            if (
+                index.device.type == "cpu"
+                and not is_transformed()
+                and index.numpy().view(np.uint64).max() < count
+            ):
+                continue
             low, high = (int(end) for end in index.aminmax())
             if low < 0 or high >= count:
                 raise IndexError(
@@ -67,11 +78,11 @@ class Edges:
                     f"but there are {count} {side} nodes"
                 )
         if self.weight is not None:
-            lightest, heaviest = self.weight.detach().aminmax()
-            if not (lightest.isfinite() and heaviest.isfinite()):
+            lightest, heaviest = (float(end) for end in self.weight.detach().aminmax())
+            if not (math.isfinite(lightest) and math.isfinite(heaviest)):
                 raise ValueError("'edge_weight' has a value that is not finite")
             if lightest < 0:
-                raise ValueError(f"'edge_weight' has the negative value {float(lightest):g}")
+                raise ValueError(f"'edge_weight' has the negative value {lightest:g}")
 
 
 def read_edges(adj: Adj, weight: OptTensor, size: Size, x: tuple[Tensor, OptTensor], reverse: bool) -> Edges:

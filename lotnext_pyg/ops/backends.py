@@ -10,6 +10,7 @@ from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from lotnext_pyg.errors import is_out_of_gpu_memory
 
@@ -19,7 +20,7 @@ _MODULES = {
     "triton": "lotnext_pyg.ops.cuda",
 }
 _TRITON_WIDTH = 256
-_KERNEL_EDGES = 1 << 15  # fewer are not worth the seconds that compiling takes
+_KERNEL_EDGES = 4000  # fewer are not worth the seconds that compiling takes
 _forced: str | None = None
 _triton_failed = False
 
@@ -89,9 +90,21 @@ def _runs_triton(device: torch.device) -> bool:
     return installed and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
+def is_transformed(*values: Tensor) -> bool:
+    """True under ``torch.func`` or forward-mode AD, or if ``values`` are batched gradients.
+
+    Only torch's own operations carry tangents and batches: a kernel would drop them.
+    """
+    return (
+        torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or any(torch._C._functorch.is_legacy_batchedtensor(one) for one in values)
+    )
+
+
 def edge_kernels(x: Tensor, edges: int) -> Any:
     """``ops.cpu.edges``, if it serves these values on this many edges; otherwise ``None``."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or _forced == "portable":
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or _forced == "portable" or is_transformed(x):
         return None
     serves = _fastest(x) == "numba" and (edges >= _KERNEL_EDGES or _forced == "numba")
     return import_module("lotnext_pyg.ops.cpu.edges") if serves else None

@@ -3,9 +3,11 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from lotnext_pyg.ops.backends import backend_for
+from lotnext_pyg.ops.backends import backend_for, is_transformed
 from lotnext_pyg.ops.operands import linear_operands
 
 
@@ -16,6 +18,8 @@ def linear_logsumexp(
 
     ``lse[n, k] = logsumexp_j(x[n] . weight[j] + bias[j] + offsets[k, j])``, differentiable once in
     ``x``, ``weight`` and ``bias``. Half-precision inputs are computed, and returned, in float32.
+    A second backward pass raises an error. ``torch.func`` and forward-mode AD work to any order, but hold
+    all ``[N, K, P]`` scores.
 
     Args:
         x: ``[N, D]``
@@ -36,6 +40,9 @@ def linear_logsumexp(
         raise ValueError(f"Expected offsets [K, {bias.size(0)}] with K >= 1, got {list(offsets.shape)}")
     if offsets.requires_grad and torch.is_grad_enabled():
         raise ValueError("offsets get no gradient: detach them, or add them to bias")
+    if is_transformed():
+        with torch.autocast(x.device.type, enabled=False):
+            return (F.linear(x, weight, bias)[:, None] + offsets.to(x.dtype)).logsumexp(-1)
     return _forward(x, weight, bias, offsets.to(x.dtype))
 
 
@@ -70,6 +77,8 @@ def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
 
 
 def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    if forward_ad.unpack_dual(grad).tangent is not None:
+        raise RuntimeError("Call linear_logsumexp inside the dual_level in which it is differentiated")
     return *_backward(*ctx.saved_tensors, grad), None
 
 

@@ -1,15 +1,12 @@
 """Trains 20 runs in forked processes, sends each SIGKILL at a random moment, and resumes it."""
 
 import multiprocessing
-import os
 import random
 import sys
 import time
 from pathlib import Path
 
 if __name__ == "__main__":
-    # Thread pools do not survive a fork, so children get only what needs none.
-    os.environ["NUMBA_THREADING_LAYER"] = "workqueue"
     import torch._dynamo  # noqa: F401 - the optimizer would import it in every child
 
     from lotnext_pyg import NextPOI

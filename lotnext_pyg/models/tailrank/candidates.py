@@ -7,9 +7,8 @@ other POI is in the catalogue only because someone goes there later, and choosin
 from typing import Any
 
 import numpy as np
-from numba import prange
 
-from lotnext_pyg.jit import inner, kernel
+from lotnext_pyg.jit import inner, kernel, share
 from lotnext_pyg.models.tailrank.crowd import Counts
 from lotnext_pyg.models.tailrank.tally import ANY, HOUR, MOVE, by_others, by_user
 from lotnext_pyg.models.tailrank.trails import Trails, km
@@ -114,7 +113,7 @@ def _choose(trails: Trails, crowd: Counts, row: int, nearest: np.ndarray, chosen
     return size
 
 
-@kernel(parallel=True)
+@kernel()
 def choose_candidates(
     trails: Trails,
     crowd: Counts,
@@ -122,7 +121,10 @@ def choose_candidates(
     nearest: np.ndarray,
     chosen: np.ndarray,
     sizes: np.ndarray,
+    worker: int,
+    workers: int,
 ) -> None:
     """Fill the first ``sizes[n]`` entries of each row of ``chosen``."""
-    for n in prange(len(rows)):
+    first, last = share(len(rows), worker, workers)
+    for n in range(first, last):
         sizes[n] = _choose(trails, crowd, rows[n], nearest[n], chosen[n])

@@ -102,6 +102,11 @@ def _store(builder: Any, data: Any, index: Any, vector: Any) -> None:
     builder.store(vector, _address(builder, data, index, vector.type.count), align=4)
 
 
+def _prefetch(builder: Any, data: Any, index: Any) -> None:
+    address = builder.bitcast(builder.gep(data, [index]), cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))  # read, keep, data
+
+
 def _fold(builder: Any, a: Any, b: Any, total: Any) -> Any:
     for start in range(0, WIDE, NARROW):
         lanes = range(start, start + NARROW)
@@ -155,6 +160,7 @@ def _exp_minus(builder: Any, vector: Any, shift: Any) -> Any:
 load = _instruction(_wide, None, types.intp)(_load(WIDE))
 load_narrow = _instruction(_narrow, None, types.intp)(_load(NARROW))
 store = _instruction(types.none, None, types.intp, None)(_store)
+prefetch = _instruction(types.none, None, types.intp)(_prefetch)  # harmless at any address
 splat = _instruction(_wide, types.float32)(_splat)
 splat_narrow = _instruction(_narrow, types.float32)(lambda builder, value: _splat(builder, value, NARROW))
 where_positive = _instruction(None, None, None, None)(_where_positive)

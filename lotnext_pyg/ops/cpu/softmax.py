@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit, prange
+from numba import njit
 from torch import Tensor
 
-from lotnext_pyg.jit import kernel, torch_threads
+from lotnext_pyg.jit import in_parallel, kernel, share, thread_count
 from lotnext_pyg.ops.cpu import simd
 from lotnext_pyg.ops.cpu.simd import NARROW, WIDE
-from lotnext_pyg.ops.cpu.tiles import ROWS, pack, pad_rows, score_tile, share, slab_size
+from lotnext_pyg.ops.cpu.tiles import ROWS, pack, pad_rows, score_tile, slab_size
 
 # Terms under exp(EXP_FLOOR) are dropped. Past this gap between offsets, the second softmax could miss them.
 _SHARED_GAP = 15.0
@@ -36,12 +36,12 @@ def _pairs(offsets: Tensor) -> Iterator[tuple[int, int, np.ndarray]]:
 
 def logsumexp(x: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor) -> Tensor:
     rows, lse = pad_rows(x.detach()), x.new_empty(len(x), len(offsets))
-    with torch_threads() as workers:
-        for start, stop, ratio in _pairs(offsets):
-            peak, sums = np.full(len(rows), _LOWEST, np.float32), np.zeros((len(rows), 2))
-            _forward(rows, pack(weight, bias + offsets[start]), ratio, peak, sums, workers)
-            pair = torch.from_numpy(sums).log() + torch.from_numpy(peak)[:, None]
-            lse[:, start:stop] = pair[: len(x), : stop - start]
+    workers = thread_count()
+    for start, stop, ratio in _pairs(offsets):
+        peak, sums = np.full(len(rows), _LOWEST, np.float32), np.zeros((len(rows), 2))
+        in_parallel(_forward, workers, rows, pack(weight, bias + offsets[start]), ratio, peak, sums)
+        pair = torch.from_numpy(sums).log() + torch.from_numpy(peak)[:, None]
+        lse[:, start:stop] = pair[: len(x), : stop - start]
     return lse
 
 
@@ -50,16 +50,26 @@ def logsumexp_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     rows, (classes, width) = pad_rows(x.detach()), weight.shape
     grad_tiles = x.new_zeros(-(-classes // WIDE), width + 1, WIDE)
-    with torch_threads() as workers:
-        grad_rows = x.new_zeros(workers, *rows.shape)
-        for start, stop, ratio in _pairs(offsets):
-            # Both softmaxes are written as multiples of the first. Padded rows get an exponential of 0.
-            shift = np.full(len(rows), np.inf, np.float32)
-            shift[: len(x)] = lse[:, start].detach().numpy()
-            scale = x.new_zeros(len(x), 2)
-            scale[:, : stop - start] = grad[:, start:stop] * (lse[:, start, None] - lse[:, start:stop]).exp()
-            tiles = pack(weight, bias + offsets[start])
-            _backward(rows, tiles, ratio, shift, pad_rows(scale), grad_rows.numpy(), grad_tiles.numpy())
+    workers = thread_count()
+    grad_rows = x.new_zeros(workers, *rows.shape)
+    for start, stop, ratio in _pairs(offsets):
+        # Both softmaxes are written as multiples of the first. Padded rows get an exponential of 0.
+        shift = np.full(len(rows), np.inf, np.float32)
+        shift[: len(x)] = lse[:, start].detach().numpy()
+        scale = x.new_zeros(len(x), 2)
+        scale[:, : stop - start] = grad[:, start:stop] * (lse[:, start, None] - lse[:, start:stop]).exp()
+        tiles = pack(weight, bias + offsets[start])
+        in_parallel(
+            _backward,
+            workers,
+            rows,
+            tiles,
+            ratio,
+            shift,
+            pad_rows(scale),
+            grad_rows.numpy(),
+            grad_tiles.numpy(),
+        )
     by_class = grad_tiles.transpose(1, 2)
     grad_weight, grad_bias = by_class[..., :width].reshape(-1, width), by_class[..., width].flatten()
     return grad_rows.sum(0)[: len(x)], grad_weight[:classes].contiguous(), grad_bias[:classes].clone()
@@ -105,18 +115,23 @@ def _forward_slab(
             sums[row + r, k] += simd.lane_sum(simd.load_narrow(partial, (2 * r + k) * NARROW))
 
 
-@kernel(parallel=True)
+@kernel()
 def _forward(
-    x: np.ndarray, tiles: np.ndarray, ratios: np.ndarray, peak: np.ndarray, sums: np.ndarray, workers: int
+    x: np.ndarray,
+    tiles: np.ndarray,
+    ratios: np.ndarray,
+    peak: np.ndarray,
+    sums: np.ndarray,
+    worker: int,
+    workers: int,
 ) -> None:
     """Each worker owns some rows: their running maximum, and both sums of exp(score - maximum)."""
-    for worker in prange(workers):
-        first, last = share(len(x) // ROWS, worker, workers)
-        partial = np.empty((ROWS, 2, NARROW), np.float32)
-        for slab in range(0, len(tiles), slab_size(tiles)):
-            span = slab, min(slab + slab_size(tiles), len(tiles))
-            for group in range(first, last):
-                _forward_slab(x, group * ROWS, tiles, span, ratios, peak, sums, partial)
+    first, last = share(len(x) // ROWS, worker, workers)
+    partial = np.empty((ROWS, 2, NARROW), np.float32)
+    for slab in range(0, len(tiles), slab_size(tiles)):
+        span = slab, min(slab + slab_size(tiles), len(tiles))
+        for group in range(first, last):
+            _forward_slab(x, group * ROWS, tiles, span, ratios, peak, sums, partial)
 
 
 @njit(inline="always")
@@ -172,7 +187,7 @@ def _backward_slab(
             grad_x[row + r, d] += simd.lane_sum(simd.load_narrow(partial, (d * ROWS + r) * NARROW))
 
 
-@kernel(parallel=True)
+@kernel()
 def _backward(
     x: np.ndarray,
     tiles: np.ndarray,
@@ -181,15 +196,16 @@ def _backward(
     scale: np.ndarray,
     grad_x: np.ndarray,
     grad_tiles: np.ndarray,
+    worker: int,
+    workers: int,
 ) -> None:
     """Each worker owns some tiles and its own copy of ``grad_x``, so none needs a lock."""
-    for worker in prange(len(grad_x)):
-        first, last = share(len(tiles), worker, len(grad_x))
-        floats = x.shape[1] * ROWS * NARROW
-        spare = np.empty(floats + NARROW, np.float32)
-        aligned = -np.int64(spare.ctypes.data // 4) % NARROW
-        partial = spare[aligned : aligned + floats]
-        for slab in range(first, last, slab_size(tiles)):
-            span = slab, min(slab + slab_size(tiles), last)
-            for row in range(0, len(x), ROWS):
-                _backward_slab(x, row, tiles, span, ratios, shift, scale, grad_x[worker], grad_tiles, partial)
+    first, last = share(len(tiles), worker, workers)
+    floats = x.shape[1] * ROWS * NARROW
+    spare = np.empty(floats + NARROW, np.float32)
+    aligned = -np.int64(spare.ctypes.data // 4) % NARROW
+    partial = spare[aligned : aligned + floats]
+    for slab in range(first, last, slab_size(tiles)):
+        span = slab, min(slab + slab_size(tiles), last)
+        for row in range(0, len(x), ROWS):
+            _backward_slab(x, row, tiles, span, ratios, shift, scale, grad_x[worker], grad_tiles, partial)

@@ -7,14 +7,15 @@ A tile holds ``WIDE`` classes, one a lane: D vectors of weights, then one of bia
 from typing import Any
 
 import numpy as np
-from numba import njit, prange
+from numba import njit
 from torch import Tensor
 
-from lotnext_pyg.jit import kernel
+from lotnext_pyg.jit import in_parallel, kernel, share, thread_count
 from lotnext_pyg.ops.cpu.simd import WIDE, fma, load, splat
 
 ROWS = 4
 _SLAB_FLOATS = 1 << 15
+_PACKED_FLOATS = 1 << 19  # fewer are not worth waking a thread
 
 
 def pad_rows(values: Tensor) -> np.ndarray:
@@ -28,14 +29,18 @@ def pack(weight: Tensor, bias: Tensor) -> np.ndarray:
     """``[tiles, D + 1, WIDE]``. Spare lanes score ``-inf``."""
     # torch aligns to cache lines and numpy does not; a vector that straddles two lines loads at half speed.
     tiles = weight.new_empty(-(-len(weight) // WIDE), weight.size(1) + 1, WIDE).numpy()
-    _pack(weight.detach().contiguous().numpy(), bias.detach().contiguous().numpy(), tiles)
+    workers = min(thread_count(), 1 + tiles.size // _PACKED_FLOATS)
+    in_parallel(
+        _pack, workers, weight.detach().contiguous().numpy(), bias.detach().contiguous().numpy(), tiles
+    )
     return tiles
 
 
-@kernel(parallel=True)
-def _pack(weight: np.ndarray, bias: np.ndarray, tiles: np.ndarray) -> None:
+@kernel()
+def _pack(weight: np.ndarray, bias: np.ndarray, tiles: np.ndarray, worker: int, workers: int) -> None:
     classes, width = weight.shape
-    for tile in prange(len(tiles)):
+    first, last = share(len(tiles), worker, workers)
+    for tile in range(first, last):
         for position in range(WIDE):
             j = tile * WIDE + position
             for d in range(width):
@@ -47,12 +52,6 @@ def _pack(weight: np.ndarray, bias: np.ndarray, tiles: np.ndarray) -> None:
 def slab_size(tiles: np.ndarray) -> int:
     """How many tiles to run all rows against before moving on, so that they stay in the L2 cache."""
     return max(4, _SLAB_FLOATS // (tiles.shape[1] * WIDE))
-
-
-@njit(inline="always")
-def share(total: int, worker: int, workers: int) -> tuple[np.int64, np.int64]:
-    """One worker's part of ``range(total)``."""
-    return total * np.int64(worker) // workers, total * (np.int64(worker) + 1) // workers
 
 
 @njit(inline="always")

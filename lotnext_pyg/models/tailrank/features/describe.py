@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba import prange
 
-from lotnext_pyg.jit import inner, kernel
+from lotnext_pyg.jit import inner, kernel, share
 from lotnext_pyg.models.tailrank.candidates import LOOK_BACK, MOST, SLOTS, slot_of
 from lotnext_pyg.models.tailrank.crowd import Counts
 from lotnext_pyg.models.tailrank.features.names import HABIT_STEPS
@@ -67,7 +66,7 @@ def _fill(
     add_departures(step, edges, trails, crowd, row, chosen, table, likes)
 
 
-@kernel(parallel=True)
+@kernel()
 def describe_steps(
     trails: Trails,
     crowd: Counts,
@@ -76,9 +75,12 @@ def describe_steps(
     pois: np.ndarray,
     steps: np.ndarray,
     edges: np.ndarray,
+    worker: int,
+    workers: int,
 ) -> None:
     """Fill ``steps`` and ``edges``, which are zeros of ``STEP`` and ``EDGE``."""
-    for n in prange(len(rows)):
+    first, last = share(len(rows), worker, workers)
+    for n in range(first, last):
         _describe(
             steps[n],
             edges[starts[n] : starts[n + 1]],
