@@ -1,15 +1,18 @@
 """LongTailDenoiseConv in a `to_hetero` link predictor: which POIs does a user of a simulated city visit?"""
 
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn import to_hetero
 from torch_geometric.transforms import RandomLinkSplit, ToUndirected
 
-from lotnext_pyg import LongTailDenoiseConv
-from lotnext_pyg.data import VISITS, user_poi_graph
-from lotnext_pyg.io.encoding import split_table
-from lotnext_pyg.io.simulator import simulate
+from lotnext_pyg import LongTailDenoiseConv, prepare
+from lotnext_pyg.data import VISITS, Checkins, user_poi_graph
 
 
 class Encoder(torch.nn.Module):
@@ -17,16 +20,24 @@ class Encoder(torch.nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.conv1 = LongTailDenoiseConv((-1, -1), channels)
-        self.conv2 = LongTailDenoiseConv((-1, -1), channels)
+        # The normalisation and the fallback then read only a node's own incoming edges, as batches need.
+        self.conv1 = LongTailDenoiseConv((-1, -1), channels, aggr="mean", fallback="destination")
+        self.conv2 = LongTailDenoiseConv((-1, -1), channels, aggr="mean", fallback="destination")
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
         return self.conv2(self.conv1(x, edge_index, edge_weight).relu(), edge_index, edge_weight)
 
 
+def simulated_checkins() -> Checkins:
+    with TemporaryDirectory() as folder:
+        file = Path(folder) / "city.txt"
+        subprocess.run([sys.executable, "-m", "lotnext_pyg", "simulate", "--out", file], check=True)
+        return prepare(file, "all").split.checkins
+
+
 def main() -> None:
     torch.manual_seed(0)
-    checkins = split_table(simulate("city"), "all")[0].checkins
+    checkins = simulated_checkins()
     graph = ToUndirected()(user_poi_graph(checkins, checkins.num_pois))
     train, _, test = RandomLinkSplit(
         num_val=0, num_test=0.2, edge_types=VISITS, rev_edge_types=("poi", "rev_visits", "user")
