@@ -1,10 +1,5 @@
 """LongTailDenoiseConv in a `to_hetero` link predictor: which POIs does a user of a simulated city visit?"""
 
-import subprocess
-import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,7 +7,8 @@ from torch_geometric.nn import to_hetero
 from torch_geometric.transforms import RandomLinkSplit, ToUndirected
 
 from lotnext_pyg import LongTailDenoiseConv, prepare
-from lotnext_pyg.data import VISITS, Checkins, user_poi_graph
+from lotnext_pyg.data import VISITS, user_poi_graph
+from lotnext_pyg.io.simulator import simulate
 
 
 class Encoder(torch.nn.Module):
@@ -28,16 +24,9 @@ class Encoder(torch.nn.Module):
         return self.conv2(self.conv1(x, edge_index, edge_weight).relu(), edge_index, edge_weight)
 
 
-def simulated_checkins() -> Checkins:
-    with TemporaryDirectory() as folder:
-        file = Path(folder) / "city.txt"
-        subprocess.run([sys.executable, "-m", "lotnext_pyg", "simulate", "--out", file], check=True)
-        return prepare(file, "all").split.checkins
-
-
 def main() -> None:
     torch.manual_seed(0)
-    checkins = simulated_checkins()
+    checkins = prepare(simulate("city"), "all").split.checkins
     graph = ToUndirected()(user_poi_graph(checkins, checkins.num_pois))
     train, _, test = RandomLinkSplit(
         num_val=0, num_test=0.2, edge_types=VISITS, rev_edge_types=("poi", "rev_visits", "user")

@@ -4,10 +4,9 @@ import hashlib
 import inspect
 import os
 import re
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -89,26 +88,13 @@ def share(total: int, worker: int, workers: int) -> tuple[int, int]:
     return total * worker // workers, total * (worker + 1) // workers
 
 
-@contextmanager
-def torch_threads() -> Iterator[int]:
-    """For a ``parallel=True`` kernel: hold Numba's pool, sized as torch's, and yield that size."""
-    with _launch:  # the workqueue aborts the process when two threads enter it at once
-        if numba.config.THREADING_LAYER == "default":
-            numba.config.THREADING_LAYER = "workqueue"
-        threads = min(thread_count(), numba.config.NUMBA_NUM_THREADS)
-        numba.set_num_threads(threads)
-        yield threads
-
-
 def _start_afresh() -> None:
-    """A forked process has none of its parent's threads, and none of them will free the lock."""
-    global _pool, _launch
+    """A forked process has none of its parent's threads."""
+    global _pool
     _pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="lotnext")
-    _launch = threading.Lock()
 
 
 _pool: ThreadPoolExecutor
-_launch: threading.Lock
 _start_afresh()
 if hasattr(os, "register_at_fork"):  # Windows has no fork
     os.register_at_fork(after_in_child=_start_afresh)

@@ -100,3 +100,14 @@ def long_tail_loss(x, weight, bias, target, frequencies, tau):
     mean = (xi + 1e-12).log().mean().exp()
     phi = torch.where(xi - mean <= 0, 1, 1 + xi - mean)
     return (phi * cross_entropies(x @ weight.T + bias + alpha, target)).mean()
+
+
+def communities(noise=1.0, nodes=800, channels=32, classes=8, degree=5):
+    """Features, edges within classes and `noise` times as many random ones, and which those are."""
+    y, real = torch.arange(nodes) % classes, nodes * degree // 2
+    source, target = torch.randint(nodes, (2, real + int(noise * real)))
+    is_noise = torch.arange(len(source)) >= real
+    target = target.where(is_noise, target - y[target] + y[source])
+    edges = torch.stack([source, target])[:, source != target]
+    x = torch.randn(classes, channels)[y] + 0.7 * torch.randn(nodes, channels)
+    return x, torch.cat([edges, edges.flip(0)], dim=1), is_noise[source != target].repeat(2)

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import lotnext_pyg
-from lotnext_pyg import LongTailDenoiseConv, jit
+from lotnext_pyg import LongTailDenoiseConv
 from lotnext_pyg.models.tailrank import TailRank
 from lotnext_pyg.models.tailrank.evidence import CONSIDERS, candidate_graph
 from lotnext_pyg.ops import linear_logsumexp, linear_rank, linear_topk
@@ -30,7 +30,7 @@ def _three_threads(monkeypatch):
 
 @pytest.mark.usefixtures("_three_threads")
 def test_the_layer_and_the_ops():
-    conv, index = LongTailDenoiseConv(20, 128, scorer="mlp").eval(), torch.randint(500, (2, 140_000))
+    conv, index = LongTailDenoiseConv(20, 128).eval(), torch.randint(500, (2, 140_000))
     x, weight = torch.randn(500, 20, requires_grad=True), torch.randn(30_000, 20)
 
     def work(_):
@@ -55,15 +55,6 @@ def test_tailrank_features(split):
 
     expected = work(None)
     torch.testing.assert_close(in_forked_worker(work), expected, rtol=0, atol=0, equal_nan=True)
-
-
-def test_a_fork_while_the_launch_lock_is_held():
-    def work(_):
-        with jit.torch_threads() as workers:
-            return workers
-
-    with jit.torch_threads():
-        assert in_forked_worker(work) == 1
 
 
 def test_no_kernel_starts_numbas_own_pool():

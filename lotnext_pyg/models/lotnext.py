@@ -24,6 +24,7 @@ from lotnext_pyg.models.vectors import UserVectors, Vectors, look_up, look_up_co
 from lotnext_pyg.models.windowed import WindowModel, WindowSettings
 from lotnext_pyg.nn import CausalTransformer, LongTailDenoiseConv, LongTailLoss, LossWeights, SpatialAttention
 from lotnext_pyg.nn.convolve import convolve, convolve_bipartite, is_plain_denoiser, is_plain_gcn
+from lotnext_pyg.nn.denoise_conv import SCORERS
 from lotnext_pyg.nn.edge_mlp import NEGATIVE_SLOPE
 from lotnext_pyg.nn.edges import Edges
 from lotnext_pyg.nn.long_tail_loss import both_losses
@@ -40,6 +41,7 @@ class LoTNextSettings(WindowSettings):
     poi_dropout: float = 0.4  # the chance that a training step's POI is hidden
     output_dropout: float = 0.1  # before the prediction layer
     threshold: float = 0.5  # delta, Eq. 7
+    scorer: str = "mlp"  # Eq. 6 as printed, or "agreement"
     edge_loss: float = 0.0  # the weight of LongTailDenoiseConv.edge_loss, which the paper does not have
     distance_decay: float = 10.0  # beta, Eq. 3, per kilometre
     pairwise_distance: bool = True  # False is Eq. 3-4 as printed
@@ -67,6 +69,8 @@ class LoTNextSettings(WindowSettings):
             raise InputError("Keep at least one of long_tail_loss and cross_entropy on")
         if (self.channels + self.time_channels) % self.heads:
             raise InputError("heads must divide channels + time_channels")
+        if self.scorer not in SCORERS:
+            raise InputError(f"The setting scorer must be one of {SCORERS}, not {self.scorer!r}")
         if self.threshold > 1:
             raise InputError("The setting threshold must lie in [0, 1]")
 
@@ -75,8 +79,8 @@ class LoTNext(WindowModel):
     """Two GCNs embed the POIs, a causal Transformer reads a window of them, a linear layer scores.
 
     This is the model of `"Taming the Long Tail in Human Mobility Prediction"
-    <https://arxiv.org/abs/2410.14970>`_. A subclass may replace ``visit_conv`` or ``move_conv`` by any PyG
-    convolution of the same width, and ``long_tail`` by another loss.
+    <https://openreview.net/forum?id=wT2TIfHKp8>`_. A subclass may replace ``visit_conv`` or ``move_conv``
+    by any PyG convolution of the same width, and ``long_tail`` by another loss.
 
     Args:
         num_users: The fitted users.
@@ -105,7 +109,12 @@ class LoTNext(WindowModel):
         self.time_embedding = Vectors(WEEK_HOURS, settings.time_channels, std=0.3)
 
         self.visit_conv = LongTailDenoiseConv(
-            channels, channels, threshold=settings.threshold * settings.denoise, bias=False, validate=False
+            channels,
+            channels,
+            threshold=settings.threshold if settings.denoise else 0,
+            scorer=settings.scorer,
+            bias=False,
+            validate=False,
         )
         if not settings.denoise:
             for scorer in (

@@ -40,9 +40,9 @@ def convolve_bipartite(
 ) -> Tensor:
     """As ``convolve``, from the nodes of ``x[0]`` to those of ``x[1]``, whose outputs it returns."""
     if targets is not None and is_plain_denoiser(conv):
-        return _as_wide(conv, conv(x, edge_index, weight, targets=targets), x[1])
+        return _as_wide(conv, conv(x, edge_index, weight, targets=targets, **_as_attr(conv, weight)), x[1])
     if isinstance(conv, LongTailDenoiseConv):
-        out = _as_wide(conv, conv(x, edge_index, weight), x[1])
+        out = _as_wide(conv, conv(x, edge_index, weight, **_as_attr(conv, weight)), x[1])
     else:
         # As one undirected graph: many layers take no pair, and others would join user i to POI i as a loop.
         source, target = edge_index[0], edge_index[1] + len(x[0])
@@ -72,7 +72,7 @@ def _is_untouched(conv: MessagePassing) -> bool:
 
 def _weight_argument(conv: nn.Module, parameters: Any, weight: Tensor) -> dict[str, Tensor]:
     if "edge_weight" in parameters:
-        return {"edge_weight": weight}
+        return {"edge_weight": weight} | (_as_attr(conv, weight) if "edge_attr" in parameters else {})
     if "edge_attr" not in parameters:
         return {}
     # PyG's layers have several names for the width of an edge's features.
@@ -82,6 +82,10 @@ def _weight_argument(conv: nn.Module, parameters: Any, weight: Tensor) -> dict[s
         conv, GINEConv | NNConv
     )
     return {"edge_attr": weight[:, None]} if reads_one or needs_some else {}
+
+
+def _as_attr(conv: nn.Module, weight: Tensor) -> dict[str, Tensor]:
+    return {"edge_attr": weight[:, None]} if getattr(conv, "edge_dim", None) == 1 else {}
 
 
 def _as_wide(conv: nn.Module, out: Tensor, x: Tensor) -> Tensor:

@@ -1,40 +1,72 @@
 """The graph convolution that prunes its own edges."""
 
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.fx import Proxy
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import Linear, MessagePassing
+from torch_geometric.nn.aggr import MultiAggregation
 from torch_geometric.typing import Adj, EdgeType, OptPairTensor, OptTensor, Size, SparseTensor
-from torch_geometric.utils import scatter, spmm
+from torch_geometric.utils import spmm
 
-from lotnext_pyg.nn.edge_mlp import edge_mlp
+from lotnext_pyg.nn.agreement_scorer import AgreementScorer, OptBatch, graph_of_edges
+from lotnext_pyg.nn.edge_mlp import NEGATIVE_SLOPE, edge_mlp
 from lotnext_pyg.nn.edges import Edges, is_eager, read_edges
-from lotnext_pyg.nn.gather_sum import gather_sum
+from lotnext_pyg.nn.gather_sum import gather_sum, sums_any_order
+from lotnext_pyg.nn.normalization import degrees, inverse_root, self_weights
 from lotnext_pyg.nn.pruning import FALLBACKS, keep_mask
+from lotnext_pyg.nn.rewiring import rewired_targets
+from lotnext_pyg.nn.subgraph import with_edges
 
+SCORERS = ("agreement", "mlp")
 _ESTIMATOR_SLOPE = 0.4  # below 1, weight decay can hold the scorer back from memorising the labels
 _EDGE_LOSS_MARGIN = 0.3  # an edge that looks just like a random pair stays above a threshold of 0.5
+_VETO_SCALE = 4  # `edge_loss` teaches logits this much larger, so that they can outweigh the agreement
 _FUSED_VALUES = 1 << 20  # from this many message values on, sorting the edges costs less than holding them
 
 
+@dataclass
+class _Graph:
+    """One call's checked input. The last three have an entry for each edge."""
+
+    x: OptPairTensor
+    edges: Edges
+    attr: OptTensor
+    loops: OptTensor  # which edges join a node to itself; None if none does
+    log_odds: OptTensor = None  # from the agreement
+
+    def taking(self, edges: Edges, positions: Tensor) -> "_Graph":
+        """With ``edges``, which are the present ones at these positions."""
+        per_edge = (
+            None if values is None else values[positions] for values in (self.attr, self.loops, self.log_odds)
+        )
+        return _Graph(self.x, edges, *per_edge)
+
+
 class LongTailDenoiseConv(MessagePassing):
-    r"""The denoising graph convolution of LoTNext (Eq. 6-8): score each edge, prune, then run a GCN.
+    r"""The denoising graph convolution of `"Taming the Long Tail in Human Mobility Prediction"
+    <https://openreview.net/forum?id=wT2TIfHKp8>`_ (Eq. 6-8): score each edge, prune, then run a GCN.
 
     .. math::
-        A_{ji} &= \sigma(\mathbf{w}^\top \mathrm{LeakyReLU}(\mathbf{W}_A [\mathbf{x}_j \Vert \mathbf{x}_i] + \mathbf{b}_A) + b)
+        m_{ji} &= \sigma(\mathbf{w}^\top \mathrm{LeakyReLU}(\mathbf{W}_A [\mathbf{x}_j \Vert \mathbf{x}_i \Vert \mathbf{a}_{ji}] + \mathbf{b}_A) + b)
+
+        A_{ji} &= \sigma(g_{ji} + \log m_{ji})
 
         \tilde e_{ji} &= e_{ji} \cdot \mathbf{1}[A_{ji} \ge \delta \text{, or the best edge of } j \text{ or of } i]
 
         \mathbf{x}'_i &= \frac{\mathbf{W} \mathbf{x}_i}{d_i} + \sum_j \frac{\tilde e_{ji}}{\sqrt{d_j d_i}} \mathbf{W} \mathbf{x}_j + \mathbf{b}
 
-    Here :math:`d` is 1 plus the weight of the kept edges out of :math:`j`, or into :math:`i`. The forward
-    pass is exactly this. The gradient passes straight through the indicator, and not through the degrees.
+    Here :math:`g` is the log odds that the edge is real, from how much better its ends and their
+    neighbourhoods agree than random pairs do. It needs no training. :math:`d` is 1 plus the weight of the kept
+    edges out of :math:`j`, or into :math:`i`. A self-loop of the graph stands in for that 1, and is never pruned.
+    The forward pass is exactly this. The gradient passes straight through the indicator, and not through
+    :math:`g` or the degrees.
 
     Args:
         in_channels: The width of the input, or ``-1`` to take it from the first call. A pair gives the
@@ -42,16 +74,22 @@ class LongTailDenoiseConv(MessagePassing):
         out_channels: The width of the output.
         hidden_channels: The width of the scoring MLP.
         threshold: :math:`\delta`, in [0, 1]. At 0 nothing is pruned.
+        scorer: ``"agreement"``, or ``"mlp"`` for Eq. 6 as printed, :math:`A = m`.
+        edge_dim: The width of ``edge_attr``, :math:`\mathbf{a}`, if the MLP is to read it.
+        cached: Keep :math:`g` for as long as the edges stay the same. It is for fixed features.
         root_weight: If ``False``, leave out the self term, and the 1 in the degrees.
         fallback: Which nodes keep their best edge: ``"both"``, ``"source"`` or ``"destination"``.
         symmetric: Give both directions of an edge one score, so that an undirected graph stays so.
         bias: If ``False``, leave out :math:`\mathbf{b}`.
         validate: If ``False``, skip the checks on index and weight values, which make a GPU wait.
-        **kwargs: Arguments of :class:`~torch_geometric.nn.conv.MessagePassing`.
+        **kwargs: Arguments of :class:`~torch_geometric.nn.conv.MessagePassing`. With ``aggr="mean"``, the output
+            is the self term plus the weighted mean over the kept edges, as in ``SAGEConv``: no source's degree
+            counts, which suits sampled batches. Any other aggregation, or a list, takes that mean's place.
 
     Shapes:
         - **input:** ``x`` as ``[N, F_in]``, or as a pair ``[N_source, F_source]``, ``[N_target, F_target]``;
-          ``edge_index`` as ``[2, E]`` or a transposed sparse matrix; ``edge_weight`` as ``[E]``.
+          ``edge_index`` as ``[2, E]`` or a transposed sparse matrix; ``edge_weight`` as ``[E]``;
+          ``edge_attr`` as ``[E, edge_dim]``; ``batch`` as ``[N]``, or as a pair.
         - **output:** ``[N_target, F_out]``.
 
     >>> conv = LongTailDenoiseConv((8, 4), 32)
@@ -68,6 +106,9 @@ class LongTailDenoiseConv(MessagePassing):
         *,
         hidden_channels: int = 32,
         threshold: float = 0.5,
+        scorer: str = "agreement",
+        edge_dim: int | None = None,
+        cached: bool = False,
         root_weight: bool = True,
         fallback: str = "both",
         symmetric: bool = False,
@@ -75,21 +116,28 @@ class LongTailDenoiseConv(MessagePassing):
         validate: bool = True,
         **kwargs: Any,
     ) -> None:
-        kwargs.setdefault("aggr", "add")
-        super().__init__(**kwargs)
+        aggr = kwargs.pop("aggr", "add")
+        # The mean is a sum under weights that add up to 1, so that pruned edges do not count in it.
+        super().__init__(aggr="add" if aggr == "mean" else aggr, **kwargs)
+        self._sums = aggr in ("add", "sum", "mean")
+        if aggr == "mean":
+            self.aggr = aggr
+        if scorer not in SCORERS:
+            raise ValueError(f"'scorer' must be one of {SCORERS}, got {scorer!r}")
         if not 0 <= threshold <= 1:
             raise ValueError(f"'threshold' must lie in [0, 1], got {threshold}")
         if fallback not in FALLBACKS:
             raise ValueError(f"'fallback' must be one of {FALLBACKS}, got {fallback!r}")
         if symmetric and fallback != "both":
             raise ValueError("symmetric=True needs fallback='both': a one-sided fallback is not symmetric")
-        self.in_channels, self.out_channels, self.threshold = in_channels, out_channels, threshold
-        self.root_weight, self.fallback, self.symmetric, self.validate = (
-            root_weight,
-            fallback,
-            symmetric,
-            validate,
-        )
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.threshold = threshold
+        self.edge_dim = edge_dim
+        self.root_weight = root_weight
+        self.fallback = fallback
+        self.symmetric = symmetric
+        self.validate = validate
 
         source, target = (in_channels, in_channels) if isinstance(in_channels, int) else in_channels
         self.score_source = Linear(source, hidden_channels)
@@ -101,16 +149,34 @@ class LongTailDenoiseConv(MessagePassing):
         if root_weight and not isinstance(in_channels, int):
             self.lin_root = Linear(target, out_channels, bias=False)
         self.bias = torch.nn.Parameter(torch.empty(out_channels)) if bias else None
+        self.score_edge = None if edge_dim is None else Linear(edge_dim, hidden_channels, bias=False)
+        self.lin_aggr = None
+        if isinstance(self.aggr_module, MultiAggregation):
+            self.lin_aggr = Linear(self.aggr_module.get_out_channels(out_channels), out_channels, bias=False)
+        self.agreement = AgreementScorer(symmetric, cached) if scorer == "agreement" else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        for layer in (self.score_source, self.score_target, self.score_out, self.lin, self.lin_root):
-            if layer is not None:
+        for layer in self.children():
+            if isinstance(layer, Linear | AgreementScorer):
                 layer.reset_parameters()
         torch.nn.init.ones_(self.score_out.bias)  # start by keeping nearly every edge
         if self.bias is not None:
             torch.nn.init.zeros_(self.bias)
+
+    @property
+    def scorer(self) -> str:
+        """``"agreement"`` or ``"mlp"``."""
+        return "mlp" if self.agreement is None else "agreement"
+
+    @property
+    def noise_share(self) -> float | None:
+        """The share of the last graph's edges that look like random pairs; ``None`` for the scorer ``"mlp"``.
+
+        It is 0 where the features cannot tell.
+        """
+        return None if self.agreement is None else float(self.agreement.calibration.noise_share)
 
     def forward(
         self,
@@ -120,72 +186,111 @@ class LongTailDenoiseConv(MessagePassing):
         size: Size = None,
         return_attention_weights: bool | None = None,
         targets: OptTensor = None,
+        edge_attr: OptTensor = None,
+        batch: OptBatch = None,
+        return_edge_loss: bool = False,
     ) -> Tensor | tuple[Tensor, tuple[Adj, Tensor]]:
-        """With ``return_attention_weights``, also ``(edge_index, alpha)``: each kept edge's score, else 0.
+        """Prune the edges, and aggregate over the rest.
 
-        With ``targets``, only those rows of the output. The whole graph is still pruned, but the rest of the
-        work, and all of the backward pass, is done for their edges alone.
+        Args:
+            x: The nodes' features, or a pair of the sources' and the targets'.
+            edge_index: The edges.
+            edge_weight: Their weights, none negative.
+            size: The numbers of sources and targets.
+            return_attention_weights: Also return ``(edge_index, alpha)``: each kept edge's score, else 0.
+            targets: Return only these rows of the output. The whole graph is still pruned, but the rest of
+                the work, and all of the backward pass, is done for their edges alone.
+            edge_attr: The edges' features, if ``edge_dim`` was given.
+            batch: Each node's graph, if there are several.
+            return_edge_loss: Return ``edge_loss`` in place of the output.
         """
         if targets is not None and return_attention_weights:
             raise ValueError("'targets' cannot go with 'return_attention_weights': call edge_scores")
-        x, edges = self._read(x, edge_index, edge_weight, size)
-        may_wait = self.validate or x[0].device.type == "cpu"  # sorting reads values
-        large = self._may_fuse() and may_wait and len(edges.source) * self.out_channels >= _FUSED_VALUES
-        order = edges.sort_by_target() if large or targets is not None else None
+        graph = self._read(x, edge_index, edge_weight, size, edge_attr)
+        if return_edge_loss:
+            return self._edge_loss(graph, batch)
+        self._add_agreement(graph, batch, learn=True)
+        fused, needs_order = self._plan(graph)
+        order = graph.edges.sort_by_target() if needs_order or targets is not None else None
+        if order is not None:
+            graph = graph.taking(graph.edges, order)
         with nullcontext() if targets is None else torch.no_grad():
-            score, keep = self._score(x, edges)
-        kept = keep.to(score.dtype) if edges.weight is None else edges.weight.detach().to(score.dtype) * keep
-        out_degree = scatter(kept, edges.source, dim_size=edges.num_sources) + self.root_weight
-        if targets is not None:
-            if len(targets) and not 0 <= targets.min() <= targets.max() < edges.num_targets:
-                raise IndexError(f"'targets' must lie in [0, {edges.num_targets})")
-            edges, positions = edges.into(targets)
-            x, edge_index = (x[0], None if x[1] is None else x[1].index_select(0, targets)), edges.index
-            score, keep = self._logits(x, edges).sigmoid(), keep.index_select(0, positions)
-        weight = keep + _ESTIMATOR_SLOPE * (score - score.detach())
-        if edges.weight is not None:
-            weight = weight * edges.weight.to(weight.dtype)
-        in_degree = scatter(weight.detach(), edges.target, dim_size=edges.num_targets) + self.root_weight
-        out_scale, in_scale = (
-            degree.rsqrt().masked_fill(degree == 0, 0) for degree in (out_degree, in_degree)
-        )
-        weight = weight * (out_scale.index_select(0, edges.source) * in_scale.index_select(0, edges.target))
+            score, keep = self._score(graph)
 
-        projected = self.lin(x[0])
-        adj, size = self._adjacency(edge_index, edges, weight, large)
-        # propagate_type: (x: Tensor, edge_weight: Tensor)
-        out = self.propagate(adj, x=projected.to(weight.dtype), edge_weight=weight, size=size)
-        if self.root_weight and x[1] is not None:
-            own = projected if self.lin_root is None and x[1] is x[0] else (self.lin_root or self.lin)(x[1])
-            out = (own * in_degree.reciprocal()[:, None]).add_(out)
+        own_weight, out_degree = self._degrees_before_cut(graph, keep, score.dtype)
+        if targets is not None:
+            if len(targets) and not 0 <= targets.min() <= targets.max() < graph.edges.num_targets:
+                raise IndexError(f"'targets' must lie in [0, {graph.edges.num_targets})")
+            edges, positions = graph.edges.into(targets)
+            graph, edge_index = graph.taking(edges, positions), edges.index
+            graph.x = graph.x[0], None if graph.x[1] is None else graph.x[1].index_select(0, targets)
+            score, keep, own_weight = self._logits(graph).sigmoid(), keep[positions], own_weight[targets]
+
+        edges = graph.edges
+        weight = self._weighted(graph, keep + _ESTIMATOR_SLOPE * (score - score.detach()))
+        if out_degree is not None:
+            in_scale = inverse_root(degrees(weight, edges.target, own_weight))
+            out_scale = inverse_root(out_degree)
+            weight = weight * (
+                out_scale.index_select(0, edges.source) * in_scale.index_select(0, edges.target)
+            )
+            own_weight = own_weight * in_scale.square()
+        elif self._sums:
+            in_scale = inverse_root(degrees(weight, edges.target, torch.zeros_like(own_weight)))
+            weight = weight * in_scale.square().index_select(0, edges.target)
+
+        projected = self.lin(graph.x[0])
+        out = self._gather(edge_index, graph, projected.to(weight.dtype), weight, keep, fused)
+        if self.root_weight and graph.x[1] is not None:
+            shared = self.lin_root is None and graph.x[1] is graph.x[0]
+            own = projected if shared else (self.lin_root or self.lin)(graph.x[1])
+            out = (own * own_weight[:, None]).add_(out)
             out = out if self.bias is None else out.add_(self.bias)  # in place, as this tensor is ours alone
         elif self.bias is not None:
             out = out + self.bias
         if not return_attention_weights:
             return out.to(projected.dtype)
         alpha = score * keep
-        return out.to(projected.dtype), (
-            edge_index,
-            alpha if order is None else alpha.scatter(0, order, alpha),
-        )
+        alpha = alpha if order is None else alpha.scatter(0, order, alpha)
+        return out.to(projected.dtype), (edge_index, alpha)
 
     def edge_scores(
-        self, x: Tensor | OptPairTensor, edge_index: Adj, size: Size = None
+        self,
+        x: Tensor | OptPairTensor,
+        edge_index: Adj,
+        size: Size = None,
+        edge_attr: OptTensor = None,
+        batch: OptBatch = None,
     ) -> tuple[Tensor, Tensor]:
-        """Every edge's score :math:`A_{ji}`, and whether it is kept: two ``[E]`` tensors."""
-        return self._score(*self._read(x, edge_index, None, size))
+        """Every edge's score :math:`A_{ji}`, and whether it is kept: two ``[E]`` tensors.
 
-    def edge_loss(self, x: Tensor | OptPairTensor, edge_index: Adj, size: Size = None) -> Tensor:
-        """A loss to add to your own. It teaches the scorer to tell edges from randomly rewired ones.
-
-        It needs no labels, and trains only the scorer.
+        The arguments are those of ``forward``.
         """
-        (x_source, x_target), edges = self._read(x, edge_index, None, size)
-        x = x_source.detach(), None if x_target is None else x_target.detach()
-        shuffled = edges.target[torch.randperm(len(edges.target), device=edges.target.device)]
-        rewired = replace(edges, index=torch.stack([edges.source, shuffled]))
-        real, random = (self._logits(x, pairs) - _EDGE_LOSS_MARGIN for pairs in (edges, rewired))
-        return (F.softplus(-real) + F.softplus(random)).sum() / max(1, len(real))
+        graph = self._read(x, edge_index, None, size, edge_attr)
+        self._add_agreement(graph, batch, learn=False)
+        return self._score(graph)
+
+    def edge_loss(
+        self,
+        x: Tensor | OptPairTensor,
+        edge_index: Adj,
+        edge_weight: OptTensor | Size = None,
+        size: Size = None,
+        edge_attr: OptTensor = None,
+        batch: OptBatch = None,
+    ) -> Tensor:
+        """A loss to add to your own. It teaches the MLP to tell edges from randomly rewired ones.
+
+        It needs no labels, and trains only the MLP. The arguments are those of ``forward``, and an edge
+        counts by its weight. Under ``to_hetero`` the result is a dictionary, by the targets' node type.
+        """
+        if isinstance(edge_weight, tuple | list):
+            edge_weight, size = None, edge_weight
+        if isinstance(x, Proxy):  # `to_hetero` copies a call of the layer for each edge type, but no method
+            return self(
+                x, edge_index, edge_weight, size, edge_attr=edge_attr, batch=batch, return_edge_loss=True
+            )
+        return self._edge_loss(self._read(x, edge_index, edge_weight, size, edge_attr), batch)
 
     @torch.no_grad()
     def prune(
@@ -196,24 +301,31 @@ class LongTailDenoiseConv(MessagePassing):
     ) -> Data | HeteroData:
         """A shallow copy of ``data`` with only the kept edges, and their attributes.
 
-        ``edge_type`` may be left out if there is only one. ``x`` defaults to the graph's own features.
+        Args:
+            data: A graph, or a ``Batch`` of them. With ``edge_dim``, its ``edge_attr`` is read.
+            edge_type: The edges to prune. It may be left out if there is only one type.
+            x: By default, the graph's own features.
         """
         if isinstance(data, Data):
-            return data.edge_subgraph(self.edge_scores(data.x if x is None else x, data.edge_index)[1])
-        if edge_type is None and len(data.edge_types) != 1:
+            edge_type, edges, ends = None, data, [data, data]
+        elif edge_type is None and len(data.edge_types) != 1:
             raise ValueError(f"Choose an 'edge_type' from {data.edge_types}")
-        source, _, target = edge_type = edge_type or data.edge_types[0]
-        if x is None:
-            x = (
-                (data[source].x, data[target].x)
-                if self.flow == "source_to_target"
-                else (data[target].x, data[source].x)
-            )
-        return data.edge_subgraph({edge_type: self.edge_scores(x, data[edge_type].edge_index)[1]})
+        else:
+            edges = data[edge_type or data.edge_types[0]]
+            source, _, target = edge_type = edges._key
+            ends = [data[source], data[target]]
+        first, second = ends if self.flow == "source_to_target" else reversed(ends)
+        _, keep = self.edge_scores(
+            (first.x, second.x) if x is None else x,
+            edges.edge_index,
+            edge_attr=None if self.score_edge is None else edges.get("edge_attr"),
+            batch=(first.batch, second.batch) if "batch" in first else None,
+        )
+        return with_edges(data, edge_type, keep)
 
     def _read(
-        self, x: Tensor | OptPairTensor, edge_index: Adj, edge_weight: OptTensor, size: Size
-    ) -> tuple[OptPairTensor, Edges]:
+        self, x: Tensor | OptPairTensor, edge_index: Adj, weight: OptTensor, size: Size, attr: OptTensor
+    ) -> _Graph:
         x = (x, x) if isinstance(x, Tensor) else x
         if any(side is not None and side.dim() != 2 for side in x):
             raise ValueError("Expected 'x' of shape [nodes, channels]")
@@ -221,25 +333,69 @@ class LongTailDenoiseConv(MessagePassing):
             raise ValueError(
                 "The two sides of 'x' differ in width: give 'in_channels' as a pair, like (-1, -1)"
             )
-        edges = read_edges(edge_index, edge_weight, size, x, self.flow == "target_to_source")
+        if isinstance(size, Tensor):
+            raise ValueError("'size' is a pair of node counts, not a tensor. Scores do not depend on weights")
+        edges = read_edges(edge_index, weight, size, x, self.flow == "target_to_source")
         if self.symmetric and (x[1] is None or x[0].size(1) != x[1].size(1)):
             raise ValueError("symmetric=True needs the same kind of features at both ends of an edge")
         if self.validate and is_eager():
             edges.check_values()
-        return x, edges
+        loops = None
+        if x[1] is x[0]:
+            loops = edges.source == edges.target
+            if self._may_wait(x[0]) and not loops.any():
+                loops = None
+        return _Graph(x, edges, self._checked_attr(attr, edges), loops)
 
-    def _score(self, x: OptPairTensor, edges: Edges) -> tuple[Tensor, Tensor]:
-        logit = self._logits(x, edges)
-        score = logit.sigmoid()
-        return score, keep_mask(score >= self.threshold, logit.detach(), edges, self.fallback)
+    def _checked_attr(self, attr: OptTensor, edges: Edges) -> OptTensor:
+        if (attr is None) != (self.score_edge is None):
+            raise ValueError("'edge_attr' goes with 'edge_dim': give the layer both, or neither")
+        if attr is None:
+            return None
+        attr = attr[:, None] if attr.dim() == 1 else attr
+        if attr.dim() != 2 or attr.size(0) != edges.index.size(1) or self.edge_dim not in (-1, attr.size(1)):
+            expected = [edges.index.size(1), self.edge_dim]
+            raise ValueError(f"Expected 'edge_attr' of shape {expected}, got {list(attr.shape)}")
+        if self.validate and is_eager() and not attr.isfinite().all():
+            raise ValueError("'edge_attr' has a value that is not finite")
+        return attr
 
-    def _logits(self, x: OptPairTensor, edges: Edges) -> Tensor:
-        logit = self._directed_logits(x[0], x[1], edges.index, edges.num_targets)
-        if self.symmetric:
-            logit = (logit + self._directed_logits(x[1], x[0], edges.index.flip(0), edges.num_sources)) / 2
-        return logit
+    def _may_wait(self, x: Tensor) -> bool:
+        """Whether a branch may read a tensor's values."""
+        return is_eager() and (self.validate or x.device.type == "cpu")
 
-    def _directed_logits(self, start: Tensor, end: OptTensor, edge_index: Tensor, num_ends: int) -> Tensor:
+    def _add_agreement(self, graph: _Graph, batch: OptBatch, learn: bool) -> None:
+        if self.agreement is None:
+            return
+        if not self.validate and is_eager() and graph.x[0].device.type == "cpu":
+            replace(graph.edges, weight=None).check_values()  # its kernels do not
+        graph.log_odds = self.agreement(graph.x, graph.edges, graph.loops, batch, learn)
+
+    def _score(self, graph: _Graph) -> tuple[Tensor, Tensor]:
+        logit = self._logits(graph)
+        score, order = logit.sigmoid(), logit.detach()
+        if self._self_term_loops(graph) is not None:  # they stay, and are no node's best edge
+            score, order = score.masked_fill(graph.loops, 1), order.masked_fill(graph.loops, -torch.inf)
+        return score, keep_mask(score >= self.threshold, order, graph.edges, self.fallback)
+
+    def _logits(self, graph: _Graph) -> Tensor:
+        logit = self._mlp_logits(graph)
+        # The MLP may only lower the odds: the task's gradient pushes it up, until no edge is pruned.
+        return logit if graph.log_odds is None else F.logsigmoid(logit) + graph.log_odds
+
+    def _mlp_logits(self, graph: _Graph) -> Tensor:
+        (source_x, target_x), edges = graph.x, graph.edges
+        logit = self._directed_logits(source_x, target_x, edges.index, edges.num_targets, graph.attr)
+        if not self.symmetric:
+            return logit
+        reverse = self._directed_logits(
+            target_x, source_x, edges.index.flip(0), edges.num_sources, graph.attr
+        )
+        return (logit + reverse) / 2
+
+    def _directed_logits(
+        self, start: Tensor, end: OptTensor, edge_index: Tensor, num_ends: int, attr: OptTensor
+    ) -> Tensor:
         # In half precision, scores would tie at 1 and degrees would stop counting.
         stored = self.score_out.weight.dtype
         with torch.autocast("cpu" if start.is_meta else start.device.type, enabled=False):
@@ -247,32 +403,99 @@ class LongTailDenoiseConv(MessagePassing):
             right = (
                 left.new_zeros(num_ends, left.size(1)) if end is None else self.score_target(end.to(stored))
             )
-            # edge_updater_type: (left: Tensor, right: Tensor)
-            return self.edge_updater(edge_index, left=left, right=right.to(left.dtype))
+            middle = None if attr is None else self.score_edge(attr.to(stored))  # type: ignore[misc]
+            # edge_updater_type: (left: Tensor, right: Tensor, middle: OptTensor)
+            return self.edge_updater(edge_index, left=left, right=right.to(left.dtype), middle=middle)
 
-    def edge_update(self, edge_index: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    def edge_update(self, edge_index: Tensor, left: Tensor, right: Tensor, middle: OptTensor) -> Tensor:
         weight, bias = self.score_out.weight[0].to(left.dtype), self.score_out.bias
-        return edge_mlp((left, right), weight, edge_index[0], edge_index[1]) + bias
+        if middle is None:
+            return edge_mlp((left, right), weight, edge_index[0], edge_index[1]) + bias
+        hidden = left.index_select(0, edge_index[0]) + right.index_select(0, edge_index[1]) + middle
+        return (F.leaky_relu(hidden, NEGATIVE_SLOPE) * weight).sum(1) + bias
 
-    def _adjacency(self, given: Adj, edges: Edges, weight: Tensor, large: bool) -> tuple[Adj, Size]:
-        """What to propagate over. PyG fuses the sum for a SparseTensor or a sorted EdgeIndex."""
-        size = edges.num_sources, edges.num_targets
-        if isinstance(given, SparseTensor) and self._may_fuse():
-            return given.set_value(weight, layout="coo").sparse_resize(size[::-1]), size
-        if self.flow == "target_to_source":
-            return edges.index.flip(0), size[::-1]
-        return EdgeIndex(edges.index, sparse_size=size, sort_order="col") if large else edges.index, size
+    def _edge_loss(self, graph: _Graph, batch: OptBatch) -> Tensor:
+        edges = graph.edges
+        graph.x = graph.x[0].detach(), None if graph.x[1] is None else graph.x[1].detach()
+        graph.attr = None if graph.attr is None else graph.attr.detach()
+        shuffled = rewired_targets(edges.index, graph_of_edges(edges, batch))
+        rewired = replace(graph, edges=replace(edges, index=torch.stack([edges.source, shuffled])))
+        scale = 1 if self.agreement is None else _VETO_SCALE
+        real, random = (self._mlp_logits(pairs) / scale - _EDGE_LOSS_MARGIN for pairs in (graph, rewired))
+        weight = self._weighted(graph, torch.ones_like(real)).detach()
+        return (weight * (F.softplus(-real) + F.softplus(random))).sum() / weight.sum().clamp(min=1e-12)
+
+    def _self_term_loops(self, graph: _Graph) -> OptTensor:
+        return graph.loops if self.root_weight else None
+
+    def _weighted(self, graph: _Graph, values: Tensor) -> Tensor:
+        """``values`` times the edges' weights, and 0 for the loops that the self term stands for."""
+        if graph.edges.weight is not None:
+            values = values * graph.edges.weight.to(values.dtype)
+        loops = self._self_term_loops(graph)
+        return values if loops is None else values.masked_fill(loops, 0)
+
+    def _degrees_before_cut(
+        self, graph: _Graph, keep: Tensor, dtype: torch.dtype
+    ) -> tuple[Tensor, OptTensor]:
+        """Each target's own weight, and for a GCN each source's degree. ``targets`` must not change them."""
+        edges = graph.edges
+        own_weight = self_weights(edges, graph.loops, dtype) * self.root_weight
+        if self.aggr not in ("add", "sum"):
+            return own_weight, None
+        start = (
+            own_weight
+            if graph.x[1] is graph.x[0]
+            else own_weight.new_full((edges.num_sources,), self.root_weight)
+        )
+        return own_weight, degrees(self._weighted(graph, keep.to(dtype)), edges.source, start)
+
+    def _plan(self, graph: _Graph) -> tuple[bool, bool]:
+        """Whether to sum with no tensor of messages, and whether the edges must be sorted for that."""
+        count = graph.edges.index.size(1)
+        if not (self._may_fuse() and self._may_wait(graph.x[0])):
+            return False, False
+        if sums_any_order(self.score_out.weight, count):
+            return True, False
+        large = count * self.out_channels >= _FUSED_VALUES
+        return large, large
+
+    def _gather(
+        self, given: Adj, graph: _Graph, x: Tensor, weight: Tensor, keep: Tensor, fused: bool
+    ) -> Tensor:
+        edges = graph.edges
+        adj, size = edges.index, (edges.num_sources, edges.num_targets)
+        if not self._sums:
+            # A weight of 0 would still count in a maximum, so pruned edges lead to a spare node.
+            loops = self._self_term_loops(graph)
+            target = edges.target.where(keep if loops is None else keep & ~loops, edges.num_targets)
+            target, order = target.sort(stable=True)  # some aggregations need it
+            if self.explain:  # its mask is in the caller's order
+                target, order = target.scatter(0, order, target), order.sort().values
+            adj, weight = torch.stack([edges.source[order], target]), weight[order]
+            size = edges.num_sources, edges.num_targets + 1
+        if fused:  # PyG fuses the sum for an EdgeIndex that is marked as sorted
+            adj = EdgeIndex(adj, sparse_size=size, sort_order="col")
+        elif isinstance(given, SparseTensor) and self._may_fuse():
+            adj = given.set_value(weight, layout="coo").sparse_resize(size[::-1])
+        elif self.flow == "target_to_source":
+            adj, size = adj.flip(0), size[::-1]
+        # propagate_type: (x: Tensor, edge_weight: Tensor)
+        out = self.propagate(adj, x=x, edge_weight=weight, size=size)
+        out = out if self._sums else out[: edges.num_targets]
+        return out if self.lin_aggr is None else self.lin_aggr(out.to(self.lin_aggr.weight.dtype))
 
     def _may_fuse(self) -> bool:
         """Whether the sum may skip ``message``: nothing is watching it, and no subclass has changed it."""
         return (
             is_eager()
             and self.fuse
-            and self.aggr in ("add", "sum")
+            and self._sums
             and self.flow == "source_to_target"
             and not (self.explain or self._message_forward_hooks or self._message_forward_pre_hooks)
             and type(self).message is LongTailDenoiseConv.message
             and type(self).aggregate is MessagePassing.aggregate
+            and type(self).message_and_aggregate is LongTailDenoiseConv.message_and_aggregate
         )
 
     def message(self, x_j: Tensor, edge_weight: Tensor) -> Tensor:
@@ -283,3 +506,11 @@ class LongTailDenoiseConv(MessagePassing):
             return spmm(adj_t, x)
         source, target = adj_t.as_tensor()
         return gather_sum(x, edge_weight, source, target, adj_t.num_cols)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *arguments: Any) -> None:
+        # Weights that were trained with Eq. 6 alone give their outputs only with Eq. 6 alone.
+        if f"{prefix}score_out.weight" in state and not any(
+            key.startswith(f"{prefix}agreement.") for key in state
+        ):
+            self.agreement = None
+        super()._load_from_state_dict(state, prefix, *arguments)

@@ -8,20 +8,21 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.nn import GCNConv
+from torch_geometric.nn import GCNConv, SAGEConv
 from torch_geometric.typing import SparseTensor
 from torch_geometric.utils import coalesce, is_undirected, to_undirected
 
 from lotnext_pyg import LongTailDenoiseConv
 from lotnext_pyg.nn import denoise_conv, edge_mlp
+from lotnext_pyg.nn.rewiring import rewired_targets, sample_pairs
 from lotnext_pyg.ops import use_backend
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
 
 def layer(*channels, **options):
-    """A layer that prunes about half of the edges of standard normal features."""
-    conv = LongTailDenoiseConv(*channels, **options)
+    """Eq. 6 as printed, set to prune about half of the edges of standard normal features."""
+    conv = LongTailDenoiseConv(*channels, scorer="mlp", **options)
     with torch.no_grad():
         conv.score_out.bias.zero_()
         conv.score_out.weight -= conv.score_out.weight.mean()
@@ -200,7 +201,7 @@ def test_edge_loss_finds_noise_without_labels():
     x = (torch.eye(4)[group] + 0.1 * torch.randn(400, 4)).requires_grad_()
     source, target = torch.randint(400, (2, 2000))
     target[:1200] += group[source[:1200]] - group[target[:1200]]
-    conv, edge_index = LongTailDenoiseConv(4, 4), torch.stack([source, target])
+    conv, edge_index = LongTailDenoiseConv(4, 4, scorer="mlp"), torch.stack([source, target])
     optimizer = torch.optim.Adam(conv.parameters(), 0.03)
     for _ in range(60):
         optimizer.zero_grad()
@@ -286,7 +287,70 @@ def test_kernels_and_targets_give_what_plain_torch_gives(seed, hidden, options):
 
 def test_kernels_check_their_indices():
     conv, x = LongTailDenoiseConv(2, 2, validate=False), torch.randn(3, 2)
+    with use_backend("numba"), pytest.raises(IndexError, match="target index 3"):
+        conv(x, torch.tensor([[0, 1], [2, 3]]))
+    conv = LongTailDenoiseConv(2, 2, scorer="mlp", validate=False)
     with use_backend("numba"), pytest.raises(IndexError, match="out of range"):
         conv(x, torch.tensor([[0, 1], [2, 3]]))
     with pytest.raises(IndexError, match="targets"):
         conv(x, torch.tensor([[0], [1]]), targets=torch.tensor([3]))
+
+
+@pytest.mark.usefixtures("_either_path")
+@pytest.mark.parametrize("weighted", [False, True])
+def test_loops_in_the_graph_are_the_self_term(weighted):
+    x, edge_index = torch.randn(13, 5), to_undirected(torch.combinations(torch.arange(12))[::3].T)
+    looped = torch.cat([edge_index, torch.tensor([[0, 3, 12]] * 2)], dim=1)
+    weight = 0.5 + looped.sum(0) / 7 if weighted else None
+    conv, gcn = LongTailDenoiseConv(5, 4, threshold=0), GCNConv(5, 4)
+    gcn.lin.weight = conv.lin.weight
+    assert_close(conv(x, looped, weight), gcn(x, looped, weight))
+    for conv in (LongTailDenoiseConv(5, 4, threshold=1), layer(5, 4), layer(5, 4, aggr="mean")):
+        assert_close(conv(x, looped), conv(x, edge_index))
+
+
+def test_the_mean_with_nothing_pruned_is_sage():
+    conv, sage = LongTailDenoiseConv((5, 3), 4, threshold=0, aggr="mean"), SAGEConv((5, 3), 4, bias=False)
+    sage.lin_l.weight, sage.lin_r.weight = conv.lin.weight, conv.lin_root.weight
+    x, edge_index, _ = graph()
+    assert_close(conv(x, edge_index), sage(x, edge_index))
+
+
+@pytest.mark.usefixtures("_either_path")
+def test_labels_teach_the_scorer_to_read_edge_attributes():
+    y, (source, target) = torch.randint(2, (300,)), torch.randint(300, (2, 3000))
+    x, edge_index = y[:, None] + torch.randn(300, 2), torch.stack([source, target])
+    rating = (y[source] == y[target]).float()
+    conv = LongTailDenoiseConv(2, 2, edge_dim=1)
+    optimizer = torch.optim.Adam(conv.parameters(), 0.03)
+    for _ in range(60):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(conv(x, edge_index, edge_attr=rating), y).backward()
+        optimizer.step()
+    pruned = conv.prune(Data(x=x, edge_index=edge_index, edge_attr=rating))
+    assert pruned.edge_attr.mean() > 0.9
+    assert pruned.edge_attr.sum() > 0.8 * rating.sum()
+    some = torch.tensor([7, 2])
+    assert_close(
+        conv(x, edge_index, edge_attr=rating, targets=some), conv(x, edge_index, edge_attr=rating)[some]
+    )
+    for attr, cause in [(None, "give the layer both"), (rating[1:], "of shape"), (rating / 0, "not finite")]:
+        with pytest.raises(ValueError, match=cause):
+            conv(x, edge_index, edge_attr=attr)
+
+
+@given(seed=st.integers(0, 999))
+def test_rewiring_stays_inside_each_graph(seed):
+    torch.manual_seed(seed)
+    graph = torch.randint(5, (60,))
+    index = 10 * graph + torch.randint(10, (2, 60))
+    shuffled = rewired_targets(index, graph)
+    assert (shuffled // 10).equal(graph)
+    assert shuffled.sort().values.equal(index[1].sort().values)
+    assert not shuffled.equal(index[1])
+    sample, partner, valid = sample_pairs(index, index[0] == index[1], graph, 40)
+    sample, partner = sample[valid[1]], partner[valid[1]]
+    assert len(sample) > 10
+    assert graph[sample].equal(graph[partner])
+    edges = (100 * index[0] + index[1])[index[0] != index[1]]
+    assert not torch.isin(100 * index[0, sample] + index[1, partner], edges).any()

@@ -5,12 +5,13 @@ import pickle
 
 import onnxruntime
 import pytest
+import reference
 import torch
 from torch.testing import assert_close
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.loader import NeighborLoader
-from torch_geometric.nn import HeteroConv, Sequential, to_hetero
+from torch_geometric.nn import HeteroConv, Sequential, SimpleConv, to_hetero
 
 from lotnext_pyg import LongTailDenoiseConv
 from lotnext_pyg.nn import denoise_conv
@@ -23,12 +24,12 @@ def inputs():
     return torch.randn(20, 8), torch.randint(20, (2, 90)), torch.rand(90)
 
 
-@pytest.fixture
-def conv(inputs, monkeypatch):
+@pytest.fixture(params=["agreement", "mlp"])
+def conv(inputs, monkeypatch, request):
     """Prunes about half of `inputs`, and fuses whenever it may."""
     monkeypatch.setattr(denoise_conv, "_FUSED_VALUES", 1)
-    conv = LongTailDenoiseConv(8, 32)
-    conv.score_out.bias.data -= conv.edge_scores(*inputs[:2])[0].logit().quantile(0.5).item()
+    conv = LongTailDenoiseConv(8, 32, scorer=request.param)
+    conv.threshold = conv.edge_scores(*inputs[:2])[0].quantile(0.4999).item()
     return conv
 
 
@@ -55,7 +56,7 @@ def test_repr_and_reset(conv):
 
 
 def test_lazy_channels(conv, inputs):
-    lazy = LongTailDenoiseConv(-1, 32)
+    lazy = LongTailDenoiseConv(-1, 32, threshold=conv.threshold)
     lazy(*inputs)
     lazy.load_state_dict(conv.state_dict())
     assert_close(lazy(*inputs), conv(*inputs))
@@ -72,10 +73,64 @@ def test_a_subclass_message_is_used(conv, inputs):
     assert_close(doubled(*inputs), 2 * plain(*inputs))
 
 
-def test_other_aggregations(conv, inputs):
-    mean, total = (LongTailDenoiseConv(8, 32, root_weight=False, aggr=aggr) for aggr in ("mean", "add"))
-    mean.load_state_dict(total.state_dict())
-    assert_close(mean(*inputs) * inputs[1][1].bincount(minlength=20)[:, None], total(*inputs))
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+@pytest.mark.parametrize("aggr", ["mean", "max", "std", ["mean", "max"]])
+def test_other_aggregations_read_the_kept_edges_alone(inputs, aggr, flow, monkeypatch):
+    monkeypatch.setattr(denoise_conv, "_FUSED_VALUES", 1)
+    x, edge_index, _ = inputs
+    conv = LongTailDenoiseConv(8, 32, root_weight=False, aggr=aggr, flow=flow, scorer="mlp", threshold=0.73)
+    keep = conv.edge_scores(x, edge_index)[1]
+    assert 0 < keep.sum() < len(keep)
+    expected = SimpleConv(aggr, flow=flow)(conv.lin(x), edge_index[:, keep])
+    assert_close(conv(x, edge_index), conv.lin_aggr(expected) if isinstance(aggr, list) else expected)
+
+
+def test_the_mean_is_the_same_in_a_sampled_batch():
+    x, edge_index = (torch.randn(30, 8), torch.randn(40, 3)), torch.randint(30, (2, 300))
+    conv = LongTailDenoiseConv((8, 3), 4, aggr="mean", fallback="destination", scorer="mlp", threshold=0.73)
+    weight, sampled = torch.rand(300), edge_index[1] < 5
+    whole = conv(x, edge_index, weight)
+    assert_close(conv((x[0], x[1][:5]), edge_index[:, sampled], weight[sampled]), whole[:5])
+
+
+@pytest.mark.parametrize("hetero", [False, True])
+def test_a_pruned_batch_comes_apart_into_the_pruned_graphs(conv, hetero):
+    graphs = [
+        Data(
+            x=torch.randn(n, 8), edge_index=torch.randint(n, (2, 6 * n)), edge_attr=torch.randn(6 * n, 2), y=n
+        )
+        for n in (5, 9, 14)
+    ]
+    if hetero:
+        graphs = [HeteroData({"a": {"x": one.x}, ("a", "to", "a"): one.to_dict()}) for one in graphs]
+    conv(torch.randn(50, 8), torch.randint(50, (2, 300)))
+    batch = Batch.from_data_list(graphs)
+    pruned = conv.eval().prune(batch)
+    assert pruned.num_edges < batch.num_edges == sum(one.num_edges for one in batch.to_data_list())
+    for piece, graph in zip(pruned.to_data_list(), graphs, strict=True):
+        piece, alone = piece.edge_stores[0], conv.prune(graph).edge_stores[0]
+        assert piece.edge_index.equal(alone.edge_index)
+        assert piece.edge_attr.equal(alone.edge_attr)
+
+
+def test_edge_loss_inside_to_hetero():
+    class Taught(Net):
+        def forward(self, x, edge_index, edge_weight):
+            return self.conv(x, edge_index, edge_weight), self.conv.edge_loss(x, edge_index, edge_weight)
+
+    x = {"user": torch.randn(5, 8), "poi": torch.randn(7, 3)}
+    edge_index, weight = torch.stack([torch.randint(5, (20,)), torch.randint(7, (20,))]), torch.rand(20)
+    edges = {VISITS: edge_index, VISITED: edge_index.flip(0)}
+    model = to_hetero(Taught(LongTailDenoiseConv((-1, -1), 4)), (list(x), list(edges)))
+    model(x, edges, dict.fromkeys(edges, weight))
+    torch.manual_seed(1)
+    losses = model(x, edges, dict.fromkeys(edges, weight))[1]
+    torch.manual_seed(1)
+    assert_close(
+        losses["poi"], model.conv["__".join(VISITS)].edge_loss((x["user"], x["poi"]), edge_index, weight)
+    )
+    sum(losses.values()).backward()
+    assert all(conv.score_out.weight.grad.any() for conv in model.conv.values())
 
 
 def test_sequential(conv, inputs):
@@ -109,6 +164,7 @@ def test_explainer_credits_only_kept_edges_into_the_node(conv, inputs):
 
 
 @pytest.mark.sparse
+@pytest.mark.parametrize("conv", ["mlp"], indirect=True)  # agreement reads the whole neighbourhood
 @pytest.mark.parametrize("hops", [1, 2])
 def test_neighbor_loader(conv, inputs, hops):
     x, edge_index, edge_weight = inputs
@@ -122,12 +178,14 @@ def test_neighbor_loader(conv, inputs, hops):
     assert_close(conv(batch.x, batch.edge_index, batch.edge_weight), expected)
 
 
+@pytest.mark.parametrize("conv", ["agreement"], indirect=True)  # it runs all that "mlp" does
 def test_compile_as_one_graph(conv, inputs):
     outs = torch.compile(conv, fullgraph=True)(*inputs), conv(*inputs)
     assert_close(*outs)
     assert_close(*(torch.autograd.grad(out.sin().sum(), list(conv.parameters())) for out in outs))
 
 
+@pytest.mark.parametrize("conv", ["agreement"], indirect=True)
 def test_export_and_onnx_take_other_graphs(conv, inputs):
     nodes, edges = torch.export.Dim.DYNAMIC, torch.export.Dim.DYNAMIC
     program = torch.export.export(conv.eval(), inputs, dynamic_shapes=({0: nodes}, {1: edges}, {0: edges}))
@@ -138,3 +196,11 @@ def test_export_and_onnx_take_other_graphs(conv, inputs):
     session = onnxruntime.InferenceSession(model)
     feed = {port.name: value.numpy() for port, value in zip(session.get_inputs(), other, strict=True)}
     assert_close(torch.from_numpy(session.run(None, feed)[0]), conv(*other))
+
+    # On this graph, the agreement does the pruning.
+    x, edge_index, _ = reference.communities(channels=8)
+    other = x, edge_index, torch.rand(edge_index.size(1))
+    feed = {port.name: value.numpy() for port, value in zip(session.get_inputs(), other, strict=True)}
+    same = torch.from_numpy(session.run(None, feed)[0]).isclose(conv(*other), atol=1e-4).all(1)
+    assert conv.noise_share > 0.3
+    assert same.float().mean() > 0.99  # a score at the threshold may round either way

@@ -1,0 +1,130 @@
+"""The default scorer."""
+
+import pytest
+import torch
+from reference import communities
+from torch.testing import assert_close
+from torch_geometric.data import Batch, Data
+from torch_geometric.utils import is_undirected
+
+from lotnext_pyg import LongTailDenoiseConv
+from lotnext_pyg.nn.agreement import neighbor_tables, pair_cosines
+from lotnext_pyg.nn.edges import Edges
+from lotnext_pyg.ops import use_backend
+
+
+def pruned_shares(keep, noise):
+    return (~keep[noise]).float().mean(), (~keep[~noise]).float().mean()
+
+
+@pytest.mark.parametrize("backend", ["portable", "numba"])
+@pytest.mark.parametrize("widths", [(5, 5), (5, 19)])
+def test_cosines_against_plain_loops(widths, backend):
+    sources, targets, index = torch.randn(9, widths[0]), torch.randn(9, widths[1]), torch.randint(9, (2, 40))
+    partner, expected = torch.randperm(40), []
+    for one, other in enumerate(partner):
+        i, j = index[0, one], index[1, other]
+        near_i = targets[index[1, (index[0] == i) & (torch.arange(40) != one)]].sum(0)
+        near_j = sources[index[0, (index[1] == j) & (torch.arange(40) != other)]].sum(0)
+        near_i, near_j = (near / (near @ near + 8).sqrt() for near in (near_i, near_j))
+        shared = [sources[i] @ targets[j], near_i @ near_j] if widths[0] == widths[1] else [0, 0]
+        expected.append([sources[i] @ near_j, targets[j] @ near_i, *shared])
+    with use_backend(backend):
+        tables = neighbor_tables(sources, targets, Edges(index, None, 9, 9), None)
+        assert_close(
+            pair_cosines(tables, index, index[:, partner]), torch.tensor(expected), atol=1e-5, rtol=1e-4
+        )
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("added", [0.5, 1.0, 2.0])
+def test_it_prunes_noise_with_no_training(added, training):
+    (x, edge_index, noise), conv = communities(added), LongTailDenoiseConv(32, 4).train(training)
+    score, keep = conv.edge_scores(x, edge_index)
+    of_noise, of_real = pruned_shares(keep, noise)
+    assert of_noise > 0.7
+    assert of_real < 0.1
+    assert keep[score >= 0.5].all()
+    assert conv.noise_share == pytest.approx(noise.float().mean().item(), abs=0.12)
+
+
+@pytest.mark.parametrize("case", ["clean", "blind", "blind, with repeats", "constant", "tiny"])
+def test_it_leaves_alone_what_is_clean_or_cannot_be_judged(case):
+    x, edge_index, _ = communities(0, nodes=16 if case == "tiny" else 800)
+    x = {"blind": torch.randn_like(x), "constant": torch.full_like(x, 0.1)}.get(case.split(",")[0], x)
+    if "repeats" in case:
+        edge_index = torch.cat([edge_index, edge_index[:, ::3]], dim=1)
+    conv = LongTailDenoiseConv(32, 4)
+    assert conv.edge_scores(x, edge_index)[1].all()
+    assert conv.noise_share < 0.05
+
+
+def test_sides_that_share_no_feature_space():
+    x, edge_index, noise = communities(1, degree=12)
+    keep = LongTailDenoiseConv((32, 7), 4).edge_scores((x, torch.ones(800, 7)), edge_index)[1]
+    of_noise, of_real = pruned_shares(keep, noise)
+    assert of_noise > 0.7
+    assert of_real < 0.15
+
+
+def test_scores_draw_no_random_number_and_ignore_order_scale_and_back_end():
+    (x, edge_index, _), conv = communities(), LongTailDenoiseConv(32, 4).eval()
+    order, state = torch.randperm(edge_index.size(1)), torch.get_rng_state()
+    score = conv.edge_scores(x, edge_index)[0]
+    assert conv.edge_scores(x, edge_index)[0].equal(score)
+    assert torch.get_rng_state().equal(state)
+    assert_close(conv.edge_scores(x, edge_index[:, order])[0], score[order], atol=1e-4, rtol=0)
+    with use_backend("portable"):
+        assert_close(conv.edge_scores(x, edge_index)[0], score, atol=1e-4, rtol=0)
+    edges = Edges(edge_index, None, 800, 800)
+    plain, scaled = (conv.agreement((one, one), edges, None, None, False) for one in (x, 1e4 * x + 5))
+    assert_close(plain, scaled, atol=1e-2, rtol=0)
+
+
+def test_symmetric_pruning():
+    x, edge_index, _ = communities()
+    pruned = LongTailDenoiseConv(32, 4, symmetric=True).prune(Data(x=x, edge_index=edge_index))
+    assert pruned.num_edges < 0.7 * edge_index.size(1)
+    assert is_undirected(pruned.edge_index)
+
+
+def test_small_graphs_use_what_training_learned_from_batches():
+    graphs = []
+    for _ in range(40):
+        x, edge_index, noise = communities(nodes=48, classes=4, degree=3)
+        graphs.append(Data(x=x + 9 * torch.randn(32), edge_index=edge_index, noise=noise))
+    batch, conv = Batch.from_data_list(graphs), LongTailDenoiseConv(32, 4)
+    conv(batch.x, batch.edge_index, batch=batch.batch)
+    loaded = LongTailDenoiseConv(32, 4).eval()
+    loaded.load_state_dict(conv.state_dict())
+    out = loaded(batch.x, batch.edge_index, batch=batch.batch)
+    assert_close(out[:48], loaded(graphs[0].x, graphs[0].edge_index), atol=1e-4, rtol=1e-4)
+    assert_close(loaded.state_dict(), conv.state_dict(), atol=0, rtol=0)
+    of_noise, of_real = pruned_shares(
+        loaded.edge_scores(batch.x, batch.edge_index, batch=batch.batch)[1], batch.noise
+    )
+    assert of_noise > 0.6
+    assert of_real < 0.15
+
+
+def test_the_cache_lasts_as_long_as_the_edges():
+    (x, edge_index, _), plain = communities(), LongTailDenoiseConv(32, 4)
+    cached, calls = LongTailDenoiseConv(32, 4, cached=True), []
+    cached.load_state_dict(plain.state_dict())
+    cached.agreement.calibration.register_forward_hook(lambda *_: calls.append(1))
+    for edges in (edge_index, edge_index.clone(), edge_index[:, ::2]):
+        assert cached(x, edges).equal(plain(x, edges))
+    assert len(calls) == 2
+
+
+def test_weights_of_eq_6_alone_give_their_old_outputs():
+    x, edge_index, _ = communities()
+    old, new = (
+        torch.nn.ModuleList([LongTailDenoiseConv(32, 4, scorer=name)]) for name in ("mlp", "agreement")
+    )
+    assert [name.split(".")[1] for name in old.state_dict()] == [
+        *("bias", "score_source", "score_source", "score_target", "score_out", "score_out", "lin")
+    ]
+    new.load_state_dict(old.state_dict())
+    assert (new[0].scorer, new[0].noise_share) == ("mlp", None)
+    assert new[0](x, edge_index).equal(old[0](x, edge_index))
