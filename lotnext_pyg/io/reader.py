@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from lotnext_pyg.errors import InputError, InputWarning
+from lotnext_pyg.forking import require_own_threads
 from lotnext_pyg.io import limits
 from lotnext_pyg.io.columns import CHECKIN_KEYS, PLACE_KEYS, ROLES
 from lotnext_pyg.io.sources import Cells, Source, load
@@ -48,6 +49,7 @@ def read_checkins(
         encoding: The text encoding, if not UTF-8.
         skip_bad_rows: Drop rows that cannot be read, and count them in a warning.
     """
+    require_own_threads()
     chosen = dict(columns or {})
     if unknown := sorted(chosen.keys() - set(ROLES)):
         raise InputError(f"Unknown column role {unknown[0]!r}: choose from {', '.join(ROLES)}")
