@@ -1,8 +1,10 @@
 """Options that several commands share."""
 
 import inspect
+import json
 import tomllib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
 from pathlib import Path
@@ -123,17 +125,22 @@ class ModelSettings:
         options = {parameter.name for parameter in context.command.params}
         settings = {name: value for name, value in (context.default_map or {}).items() if name not in options}
         for assignment in self.assignments or []:
-            try:
-                for name, value in tomllib.loads(assignment).items():
-                    known = settings.get(name)
-                    settings[name] = (
-                        known | value if isinstance(known, dict) and isinstance(value, dict) else value
-                    )
-            except tomllib.TOMLDecodeError:
-                raise InputError(
-                    f"Cannot read --set {assignment}: write it as window=10 or denoise=false"
-                ) from None
+            for name, value in _assigned(assignment).items():
+                known = settings.get(name)
+                settings[name] = (
+                    known | value if isinstance(known, dict) and isinstance(value, dict) else value
+                )
         return settings
+
+
+def _assigned(assignment: str) -> dict[str, Any]:
+    """``NAME=VALUE`` as TOML. A value that is not TOML is text."""
+    name, _, text = (part.strip() for part in assignment.partition("="))
+    spellings = [assignment, f"{name} = {json.dumps(text, ensure_ascii=False)}"] if text else [assignment]
+    for spelling in spellings:
+        with suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(spelling)
+    raise InputError(f"Cannot read --set {assignment}: write it as window=10 or denoise=false")
 
 
 def require_new(path: Path | None, overwrite: bool) -> None:

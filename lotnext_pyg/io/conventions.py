@@ -44,10 +44,12 @@ class TimeConvention:
         return table if self.local else table.drop("utc_offset", strict=False)
 
 
-def conform_ids(values: Iterable[Any] | str | int, known: pl.Series) -> pl.Series:
+def conform_ids(values: Any, known: pl.Series) -> pl.Series:
     """``values`` in the type of ``known``. The number 7 and the text 007 are one id if the types differ."""
     if not isinstance(values, pl.Series):
-        values = pl.Series([values] if isinstance(values, str | int) else list(values), strict=False)
+        values = _in_python(values)
+        several = isinstance(values, Iterable) and not isinstance(values, str)
+        values = pl.Series([_in_python(value) for value in (values if several else [values])], strict=False)
     given = checked_ids(values.rename(known.name))
     if given.has_nulls():
         raise InputError(
@@ -75,6 +77,11 @@ def conform_ids(values: Iterable[Any] | str | int, known: pl.Series) -> pl.Serie
         )
     _by_number(given.unique(), known.dtype)
     return numbers
+
+
+def _in_python(value: Any) -> Any:
+    """NumPy's and PyTorch's numbers and arrays as Python's numbers and lists."""
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _by_number(texts: pl.Series, dtype: pl.DataType) -> tuple[pl.Series, pl.Series]:

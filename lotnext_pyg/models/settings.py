@@ -73,7 +73,7 @@ class Settings:
 
     def to_json(self) -> dict[str, Any]:
         """The settings as plain JSON values, from which ``of`` makes equal settings."""
-        return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
+        return {field.name: as_json(getattr(self, field.name)) for field in fields(self)}
 
 
 @dataclass(frozen=True)
@@ -90,10 +90,10 @@ class _Rule:
         if type(value) in (int, float):
             if self.built_in and not 0 <= value < math.inf:
                 raise InputError(f"The setting {self.name} must be finite and not negative, not {given!r}")
-            if self.name.endswith("dropout") and not 0 <= value <= 1:
+            if "dropout" in self.name and type(value) is float and not 0 <= value <= 1:
                 raise InputError(f"The setting {self.name} must lie in [0, 1], not {given!r}")
         try:
-            json.dumps(_plain(value), allow_nan=False)
+            json.dumps(as_json(value), allow_nan=False)
         except ValueError:
             raise InputError(f"The setting {self.name} must be finite, not {given!r}") from None
         return value
@@ -101,7 +101,7 @@ class _Rule:
     def _converted(self, given: Any) -> Any:
         # By way of JSON, so a value is what it will be once saved. Strictly, so True and "1" are no numbers.
         try:
-            plain = _plain(given)
+            plain = as_json(given)
             with suppress(ValidationError):
                 return self.adapter.validate_json(json.dumps(_with_nulls(plain)), strict=True)
             return self.adapter.validate_json(json.dumps(plain), strict=True)
@@ -139,7 +139,7 @@ def _rules(kind: type[Settings]) -> dict[str, _Rule]:
     return rules
 
 
-def _plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """As JSON values. NumPy's numbers and arrays have ``tolist``."""
     return _ANY.dump_python(value, mode="json", fallback=_listed)
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any
 
 import polars as pl
@@ -22,10 +23,11 @@ _Best = tuple[Tensor, Tensor, Tensor, list[str]]  # users [n], POIs [n, k], thei
 
 @torch.no_grad()
 def suggest(
-    run: Run, source: Source | None, users: Any, k: int, filters: Filters, explain: bool
+    run: Run, source: Source | None, users: Any, k: int | Integral, filters: Filters, explain: bool
 ) -> pl.DataFrame:
-    if not isinstance(k, int) or k < 1:
+    if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
         raise InputError(f"k must be a whole number, at least 1, not {k!r}")
+    k = int(k)
     new, ids = (None, run.ids) if source is None else run.read(source)
     names = ids.users
     if users is not None:

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from lotnext_pyg.files import write_file
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.io.writer import write_table
 from lotnext_pyg.models import Model, model_class, model_name
+from lotnext_pyg.models.settings import as_json
 from lotnext_pyg.predictor.prepared import Prepared, prepare
 from lotnext_pyg.study.folder import claim
 from lotnext_pyg.training import choose_device, fit
@@ -42,9 +42,9 @@ def tune(
         import optuna
 
     kind, fixed, on, out = model_class(model), fixed or {}, choose_device(device), Path(out)
-    defaults = asdict(kind.settings_class.of(fixed))
+    defaults = kind.settings_class.of(fixed).to_json()
     choices = {
-        name: list(dict.fromkeys([defaults[name], *values]))
+        name: _distinct([defaults[name], *map(as_json, values)])
         for name, values in kind.settings_class.choices.items()
         if name not in fixed
     }
@@ -74,16 +74,25 @@ def tune(
     # The list of trials is the whole record. Each proposal follows from it, so resuming changes nothing.
     record = out / "trials.json"
     done: list[dict[str, Any]] = json.loads(record.read_bytes()) if record.exists() else []
-    space = {name: optuna.distributions.CategoricalDistribution(values) for name, values in choices.items()}
+    # Optuna takes only scalars, so it chooses among positions.
+    space = {
+        name: optuna.distributions.CategoricalDistribution(range(len(values)))
+        for name, values in choices.items()
+    }
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     while len(done) < trials:
         sampler = optuna.samplers.TPESampler(seed=(seed + len(done)) % 2**32, n_startup_trials=6)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         study.add_trials(
-            optuna.trial.create_trial(params=trial["settings"], distributions=dict(space), value=trial["mrr"])
+            optuna.trial.create_trial(
+                params={name: choices[name].index(value) for name, value in trial["settings"].items()},
+                distributions=dict(space),
+                value=trial["mrr"],
+            )
             for trial in done
         )
-        settings = study.ask(dict(space)).params if done else {name: defaults[name] for name in choices}
+        positions = study.ask(dict(space)).params if done else dict.fromkeys(choices, 0)
+        settings = {name: choices[name][position] for name, position in positions.items()}
         known = [trial["mrr"] for trial in done if trial["settings"] == settings]
         done.append({"settings": settings, "mrr": known[0] if known else score(settings)})
         write_file(record, json.dumps(done))
@@ -91,11 +100,34 @@ def tune(
             print(f"Trial {len(done)}: validation MRR {done[-1]['mrr']:.4f} with {settings}", file=sys.stderr)
 
     best = max(done, key=lambda trial: trial["mrr"])
-    lines = [f"{name} = {json.dumps(value)}" for name, value in (fixed | best["settings"]).items()]
+    chosen = kind.settings_class.of(fixed | best["settings"])
+    found = {name: getattr(chosen, name) for name in fixed | best["settings"]}
+    lines = [f"{name} = {_as_toml(as_json(value))}" for name, value in found.items()]
     heading = f"# Validation MRR {best['mrr']:.4f}; the defaults have {done[0]['mrr']:.4f}"
     write_file(out / "best.toml", "\n".join([heading, f"model = {json.dumps(model_name(kind))}", *lines, ""]))
+    columns = {name: _column([trial["settings"][name] for trial in done]) for name in choices}
     write_table(
-        pl.DataFrame([{"validation_mrr": trial["mrr"]} | trial["settings"] for trial in done]),
-        out / "trials.csv",
+        pl.DataFrame({"validation_mrr": [trial["mrr"] for trial in done]} | columns), out / "trials.csv"
     )
-    return fixed | best["settings"]
+    return found
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    return [value for position, value in enumerate(values) if values.index(value) == position]
+
+
+def _column(values: list[Any]) -> pl.Series:
+    """Numbers or text as they are, and anything else as ``--set`` takes it."""
+    kinds = set(map(type, values))
+    if kinds <= {int, float} or kinds == {str}:
+        return pl.Series(values, strict=False)
+    return pl.Series([_as_toml(value) for value in values])
+
+
+def _as_toml(value: Any) -> str:
+    """A JSON value as TOML, which has no null: settings read the text ``None`` as one."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_toml, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_as_toml(key)} = {_as_toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps("None" if value is None else value, ensure_ascii=False)
