@@ -51,7 +51,8 @@ class Settings:
         }
 
     def __post_init__(self) -> None:
-        for name, rule in _rules(type(self)).items():
+        kind: type = type(self)
+        for name, rule in _rules(kind).items():
             object.__setattr__(self, name, rule.checked(getattr(self, name)))
         self.require_positive("learning_rate", "max_epochs", "patience")
 
