@@ -84,14 +84,23 @@ def main() -> None:
     names = list(dict.fromkeys([*args.models.split(","), "lotnext", RIVAL]))
 
     table_2 = compare(
-        data, out, {name: NextPOI(name, **cap) for name in names}, seeds=args.seeds, progress=True
+        data,
+        out,
+        {name: NextPOI(name, **cap) for name in names},
+        seeds=args.seeds,
+        keep_histories=True,
+        progress=True,
     )
     write_comparison(table_2, out)
     variants = {label: {setting: False} for label, setting in ABLATIONS.items()} | {"lotnext": {}}
     variants = {label: NextPOI(**cap, **settings) for label, settings in variants.items()}
-    table_3 = compare(data, out, variants, seeds=args.seeds, against="lotnext", progress=True).table
+    table_3 = compare(
+        data, out, variants, seeds=args.seeds, against="lotnext", keep_histories=True, progress=True
+    ).table
     swept = {f"{name}={value}": NextPOI(**cap, **{name: value}) for name in SWEEPS for value in SWEEPS[name]}
-    swept = compare(data, out, swept, seeds=args.sweep_seeds, refit=False, progress=True).runs
+    swept = compare(
+        data, out, swept, seeds=args.sweep_seeds, refit=False, keep_histories=True, progress=True
+    ).runs
 
     runs = {name: NextPOI.load(folders[0]).run for name, folders in table_2.runs.items()}
     models, stage = (

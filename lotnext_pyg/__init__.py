@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from lotnext_pyg import forking  # noqa: F401 - it must see every fork
+
 if TYPE_CHECKING:
     from lotnext_pyg.errors import InputError
     from lotnext_pyg.io import read_checkins

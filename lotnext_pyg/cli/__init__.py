@@ -1,8 +1,5 @@
 """The ``lotnext`` command. Each subcommand imports what it needs, so that ``--help`` is quick."""
 
-import sys
-from pathlib import Path
-
 import typer
 
 from lotnext_pyg.cli import data, serve, study, train
@@ -32,6 +29,5 @@ for command in (
 
 
 def main() -> None:
-    sys.path.append(str(Path.cwd()))  # for a user's own model; last, so that it hides no library
     with reported():
         app()

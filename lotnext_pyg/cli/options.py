@@ -21,9 +21,13 @@ if TYPE_CHECKING:
 
 Data = Annotated[str, Argument(help="Check-ins: a CSV, TSV or Parquet file, a folder or a glob.")]
 RunFolder = Annotated[Path, Argument(help="A saved run.")]
-Device = Annotated[str, Option(help="auto (CUDA when present), cpu, cuda or cuda:N.")]
+Device = Annotated[str, Option(help="auto (a usable CUDA card, else the CPU), cpu, cuda or cuda:N.")]
 Seed = Annotated[int, Option(min=0, max=2**63 - 1, help="One seed gives one result on a CPU.")]
 ModelName = Annotated[str, Option(help="lotnext, tailrank, a baseline, or package.module:Class.")]
+OwnModel = Annotated[
+    str | None,
+    Option("--model", metavar="MODULE:CLASS", help="For a run of your own model: the code to import."),
+]
 Epochs = Annotated[int | None, Option(min=1, help="Fit this many; else validation chooses.")]
 Refit = Annotated[bool, Option(help="Fit on the validation part too.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]

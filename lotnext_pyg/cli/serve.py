@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from lotnext_pyg.cli.options import AsJson, Data, Device, Overwrite, Reading, RunFolder, require_new
+from lotnext_pyg.cli.options import AsJson, Data, Device, Overwrite, OwnModel, Reading, RunFolder, require_new
 from lotnext_pyg.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ def evaluate(
     as_json: AsJson = False,
     overwrite: Overwrite = False,
     device: Device = "auto",
+    model: OwnModel = None,
 ) -> None:
     """Score a run again, or on later check-ins."""
     from lotnext_pyg.io.writer import format_of, write_table
@@ -34,7 +35,7 @@ def evaluate(
 
     require_new(ranks, overwrite)
     format_of(ranks)
-    predictor, checkins = _open(run, later, reading, device)
+    predictor, checkins = _open(run, later, reading, device, model)
     scored, trained = predictor.score(checkins), predictor.metrics
     if ranks is not None:
         write_table(scored.table, ranks)
@@ -68,6 +69,7 @@ def predict(
     ] = None,
     overwrite: Overwrite = False,
     device: Device = "auto",
+    model: OwnModel = None,
 ) -> None:
     """Write each user's likeliest next POIs, by default as CSV."""
     from lotnext_pyg.io.writer import format_of, table_bytes, write_table
@@ -78,7 +80,7 @@ def predict(
         lat, lon = map(float, (near or "0,0").split(","))
     except ValueError:
         raise InputError(f"Cannot read --near {near}: write it as 48.85,2.35") from None
-    predictor, checkins = _open(run, history, reading, device)
+    predictor, checkins = _open(run, history, reading, device, model)
     table = predictor.predict(
         checkins,
         users=_ids(users),
@@ -96,11 +98,18 @@ def predict(
         write_table(table, out, format)
 
 
-def update(run: RunFolder, data: Data, reading: Reading) -> None:
+def update(run: RunFolder, data: Data, reading: Reading, model: OwnModel = None) -> None:
     """Add new check-ins to a saved run, with no training."""
-    predictor, checkins = _open(run, data, reading, "cpu")
-    before = len(predictor.run.history)
-    predictor.update(checkins).save(run, overwrite=True)
+    from lotnext_pyg.predictor import NextPOI
+
+    with NextPOI.editing(run, model=model) as predictor:
+        if not predictor.run.keeps_history:
+            raise InputError(
+                f"{run} was saved without its history, and stores no check-ins. Give them to `lotnext "
+                "predict` instead"
+            )
+        before = len(predictor.run.history)
+        predictor.update(reading.read(data, predictor.run.times.timezone))
     print(f"Added {len(predictor.run.history) - before:,} check-ins to {run}")
 
 
@@ -110,22 +119,26 @@ def forget(
         str | None, Argument(metavar=f"[{_IDS}]", help=f"The users to remove. {_IDS_HELP}")
     ] = None,
     history: Annotated[bool, Option("--history", help="Remove everyone's check-ins.")] = False,
+    model: OwnModel = None,
 ) -> None:
     """Remove users, or all histories, from a saved run, for good."""
     if not (users or history):
         raise InputError("Name the users to forget, or give --history")
-    predictor, _ = _open(run, None, Reading(), "cpu")
-    if ids := _ids(users):
-        predictor.forget(ids)
-    predictor.save(run, history=not history, overwrite=True)
+    from lotnext_pyg.predictor import NextPOI
+
+    with NextPOI.editing(run, model=model) as predictor:
+        if ids := _ids(users):
+            predictor.forget(ids)
+        if history:
+            predictor.forget_history()
 
 
 def _open(
-    run: Path, data: str | None, reading: Reading, device: str
+    run: Path, data: str | None, reading: Reading, device: str, model: str | None
 ) -> tuple["NextPOI", "pl.DataFrame | None"]:
     from lotnext_pyg.predictor import NextPOI
 
-    predictor = NextPOI.load(run, device=device)
+    predictor = NextPOI.load(run, device=device, model=model)
     return predictor, None if data is None else reading.read(data, predictor.run.times.timezone)
 
 

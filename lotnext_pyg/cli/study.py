@@ -12,6 +12,7 @@ from lotnext_pyg.cli.options import (
     ModelName,
     ModelSettings,
     Overwrite,
+    OwnModel,
     Reading,
     Refit,
     RunFolder,
@@ -38,6 +39,9 @@ def compare(
     against: Annotated[str, Option(help="The model that paired differences are taken from.")] = "markov",
     epochs: Epochs = None,
     refit: Refit = True,
+    keep_histories: Annotated[
+        bool, Option("--keep-histories", help="Save each run with its check-ins.")
+    ] = False,
     device: Device = "auto",
 ) -> None:
     """Train several models on one split, and write one table with intervals."""
@@ -63,6 +67,7 @@ def compare(
         against=against,
         epochs=epochs,
         refit=refit,
+        keep_histories=keep_histories,
         progress=True,
     )
     print(write_comparison(comparison, out))
@@ -102,6 +107,7 @@ def report(
     out: Annotated[Path | None, Option(help="By default, report.html in the run's folder.")] = None,
     overwrite: Overwrite = False,
     device: Device = "auto",
+    model: OwnModel = None,
 ) -> None:
     """Write one self-contained HTML page about a run."""
     require_new(out, overwrite)
@@ -110,5 +116,5 @@ def report(
     from lotnext_pyg.predictor import NextPOI
 
     out = out or run / "report.html"
-    write_report(NextPOI.load(run, device=device), out, user=user)
+    write_report(NextPOI.load(run, device=device, model=model), out, user=user)
     print(out)

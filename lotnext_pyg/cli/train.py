@@ -37,14 +37,13 @@ def train(
 ) -> None:
     """Train a model, test it once, and save the run."""
     from lotnext_pyg.predictor import NextPOI
-    from lotnext_pyg.predictor.folder import require_free
     from lotnext_pyg.report import run_summary
     from lotnext_pyg.training.distributed import is_writer, joined, on_writer
 
     predictor = NextPOI(model, device=device, **settings.values(context))
     try:
         with joined(predictor.device):
-            on_writer(lambda: require_free(out, resume or overwrite))  # before a long read
+            on_writer(lambda: NextPOI.check_output(out, overwrite=resume or overwrite))  # before a long read
             predictor.fit(
                 splitting.prepare(data, reading),
                 epochs=epochs,

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lotnext_pyg.data import Checkins
 from lotnext_pyg.models import DenseScores, Model, Scores
+from lotnext_pyg.models.base import catalogue_size
 
 _FIRST_BATCH = 64
 _BATCH = 512
@@ -38,7 +39,7 @@ def rank_and_suggest(model: Model, history: Checkins, steps: Tensor, k: int) -> 
     ranks, best = [steps.new_empty(0, dtype=torch.float64)], [steps.new_empty(0, min(k, size))]
     for batch, scores in step_batches(model, history, steps):
         target = history.poi[batch + 1]
-        if model.catalogue_size(history) > size:  # all models rank the same POIs
+        if catalogue_size(model, history) > size:  # all models rank the same POIs
             scores = scores.among(torch.arange(size, device=steps.device))
         ranks.append(scores.rank(target.clamp(max=size - 1)).where(target < size, torch.inf))
         if k:

@@ -1,6 +1,8 @@
 """The checked table as tensors, and the way back."""
 
+import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 import torch
@@ -25,10 +27,21 @@ class Ids:
             table["user"].clear(), table["poi"].clear(), pl.Series("category", [None], pl.String)
         ).extended(table)
 
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all the ids, in their order."""
+        texts = (
+            ids.cast(pl.String).to_frame().write_csv() for ids in (self.users, self.pois, self.categories)
+        )
+        return hashlib.sha256("".join(texts).encode()).hexdigest()
+
     def extended(self, table: pl.DataFrame) -> "Ids":
         """These ids, followed by the table's new ones."""
         return Ids(
-            *(extend(ids, table[ids.name]) if ids.name in table else ids for ids in vars(self).values())
+            *(
+                extend(ids, table[ids.name]) if ids.name in table else ids
+                for ids in (self.users, self.pois, self.categories)
+            )
         )
 
 

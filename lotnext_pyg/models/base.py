@@ -1,6 +1,6 @@
 """The contract between a model and the trainer, the evaluator and the predictor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 import torch
@@ -12,7 +12,6 @@ from lotnext_pyg.models.scores import DenseScores, Scores
 from lotnext_pyg.models.settings import Settings
 from lotnext_pyg.models.vectors import UserVectors
 
-T = TypeVar("T")
 M = TypeVar("M", bound="Model")
 
 
@@ -35,17 +34,18 @@ class Model(nn.Module):
     version: ClassVar[int] = 1  # raise it when saved weights would change their meaning
     # The fitted categories are numbered from 1 to one under this, and 0 is none. `build_model` sets it.
     num_categories: int = 1
+    _derived: tuple[object, Any] | None = None
 
     def __init__(self, num_users: int, num_pois: int, settings: Settings | None = None) -> None:
         super().__init__()
         self.num_users, self.num_pois = num_users, num_pois
         self.settings = settings or self.settings_class()
-        self._constants: dict[str, tuple[object, Any]] = {}
 
     def observe(self, fitted: Checkins) -> None:
         """Register, as buffers, whatever is counted from the fitted check-ins and not learned.
 
-        It is called again, on a trained model, when users are forgotten.
+        Give them ``persistent=False``, which keeps them out of the weights. It is called again, on a model
+        with trained weights, when check-ins are added or forgotten.
         """
 
     def pretrain(self, fitted: Checkins) -> None:
@@ -85,49 +85,23 @@ class Model(nn.Module):
             if isinstance(table, UserVectors):
                 table.weight.detach()[users] = 0
 
-    def empty_buffers(self, *names: str) -> None:
-        for name in names:
-            self.register_buffer(name, self.get_buffer(name)[..., :0].clone())
-
-    def constant(self, name: str, compute: Callable[[], T]) -> T:
-        """``compute()``, which reads only the model's state. Kept, out of training, until that changes."""
-        if self.training or torch.is_grad_enabled():
-            return compute()
-        held = (
-            value
-            for module in self.modules()
-            for value in (*module._parameters.values(), *module._buffers.values())
-        )
-        state = [(value.data_ptr(), value._version) for value in held if value is not None]
-        known = self._constants.get(name)
-        if known is None or known[0] != state:
-            known = self._constants[name] = state, compute()
-        return known[1]
-
     def train(self, mode: bool = True) -> Self:
-        self._constants = {}
+        self._derived = None  # a fused optimizer changes the weights, and not their versions
         return super().train(mode)
-
-    def catalogue_size(self, history: Checkins) -> int:
-        return max(self.num_pois, history.num_pois) if self.open_catalogue else self.num_pois
 
     def scores(self, history: Checkins, steps: Tensor) -> Scores:
         """``score``, with a plain tensor checked and wrapped."""
         scores = self.score(history, steps)
         if not isinstance(scores, Tensor):
             return scores
-        if list(scores.shape) != (expected := [len(steps), self.catalogue_size(history)]):
+        if list(scores.shape) != (expected := [len(steps), catalogue_size(self, history)]):
             raise ValueError(f"Expected scores {expected}, got {list(scores.shape)}")
         return DenseScores(scores)
 
-    def restore(self, state: dict[str, Tensor]) -> None:
-        """Load a state dict into a model that has not observed anything."""
-        parameters = dict(self.named_parameters(remove_duplicate=False))
-        for key, value in state.items():
-            if key not in parameters:
-                owner, _, name = key.rpartition(".")
-                self.get_submodule(owner).register_buffer(name, value.clone())
-        self.load_state_dict(state)
+
+def catalogue_size(model: Model, history: Checkins) -> int:
+    """How many POIs the model scores for this history."""
+    return max(model.num_pois, history.num_pois) if model.open_catalogue else model.num_pois
 
 
 def build_model(

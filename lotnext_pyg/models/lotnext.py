@@ -1,7 +1,7 @@
 """LoTNext, from "Taming the Long Tail in Human Mobility Prediction" (Xu et al., NeurIPS 2024)."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +20,7 @@ from lotnext_pyg.data import (
 from lotnext_pyg.data.checkins import WEEK_HOURS
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.models.scores import LinearScores
+from lotnext_pyg.models.state import declare_observed, derived
 from lotnext_pyg.models.vectors import UserVectors, Vectors, look_up, look_up_computed
 from lotnext_pyg.models.windowed import WindowModel, WindowSettings
 from lotnext_pyg.nn import CausalTransformer, LongTailDenoiseConv, LongTailLoss, LossWeights, SpatialAttention
@@ -102,6 +103,7 @@ class LoTNext(WindowModel):
 
     def __init__(self, num_users: int, num_pois: int, settings: LoTNextSettings | None = None) -> None:
         super().__init__(num_users, num_pois, settings)
+        declare_observed(self, "visit_index", "visit_count", "move_index", "move_weight", "frozen_pois")
         settings = self.settings
         channels, token_channels = settings.channels, settings.channels + settings.time_channels
         self.user_embedding = UserVectors(num_users, channels, std=0.3)
@@ -140,7 +142,7 @@ class LoTNext(WindowModel):
         self.poi_head = nn.Linear(2 * channels, num_pois)
         self.time_head = nn.Linear(2 * channels, 1) if settings.time_task else None
         self.long_tail = LongTailLoss(torch.ones(num_pois), settings.adjustment)
-        self.register_buffer("frozen_pois", None)
+        self.long_tail.register_buffer("alpha", self.long_tail.alpha, persistent=False)  # it is counted
         self.loss_weights = LossWeights(settings.cross_entropy + settings.long_tail_loss + settings.time_task)
 
     def observe(self, fitted: Checkins) -> None:
@@ -149,14 +151,14 @@ class LoTNext(WindowModel):
     def set_graphs(self, visits: HeteroData, moves: Data) -> None:
         """Use these graphs, and the POI frequencies that the first implies."""
         edges = visits[VISITS]
-        self.register_buffer("visit_index", edges.edge_index)
-        self.register_buffer("visit_count", edges.edge_weight)
+        self.visit_index = edges.edge_index
+        self.visit_count = edges.edge_weight
         # A POI gathers from the POIs that people went on to.
         index, weight = gcn_norm(moves.edge_index.flip(0), moves.edge_weight, self.num_pois)
         gathers = Edges(index, weight, self.num_pois, self.num_pois)
         gathers.sort_by_target()
-        self.register_buffer("move_index", gathers.index)
-        self.register_buffer("move_weight", gathers.weight)
+        self.move_index = gathers.index
+        self.move_weight = cast(Tensor, gathers.weight)
         if hasattr(self.long_tail, "observe"):
             self.long_tail.observe(edges.edge_index[1].bincount(edges.edge_weight, minlength=self.num_pois))
         if any(map(nn.parameter.is_lazy, self.parameters())):  # the optimizer needs their sizes
@@ -206,9 +208,9 @@ class LoTNext(WindowModel):
         return F.dropout(hidden, self.settings.output_dropout, self.training)
 
     def _embed(self, poi: Tensor) -> Tensor:
-        if self.training:
-            return look_up_computed(self.embed_pois, self.num_pois, poi)
-        return look_up(self.constant("pois", self.embed_pois), poi)
+        if not self.training:
+            return look_up(derived(self, self.embed_pois), poi)
+        return look_up_computed(self.embed_pois, self.num_pois, poi)
 
     def joint_loss(self, hidden: Tensor, next_poi: Tensor, next_hour: Tensor) -> Tensor:
         """Eq. 16: cross-entropy, the long-tail loss and the time task under learnable weights."""
@@ -237,5 +239,6 @@ class LoTNext(WindowModel):
 
     @torch.no_grad()
     def drop_visits(self) -> None:
-        self.register_buffer("frozen_pois", self.embed_pois())
-        self.empty_buffers("visit_index", "visit_count", "move_index", "move_weight")
+        self.frozen_pois = self.embed_pois()
+        self.visit_index = self.move_index = self.visit_index.new_empty(2, 0)
+        self.visit_count = self.move_weight = self.visit_count.new_empty(0)

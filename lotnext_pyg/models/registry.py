@@ -1,5 +1,7 @@
 """Model names."""
 
+import sys
+from pathlib import Path
 from pkgutil import resolve_name
 
 from lotnext_pyg.errors import InputError
@@ -32,6 +34,8 @@ def model_class(name: str | type[Model]) -> type[Model]:
             raise InputError(
                 f"Unknown model {name!r}: choose from {', '.join(MODELS)}, or package.module:Class"
             )
+        if name not in MODELS and str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))  # for a user's own model; last, so that it hides no library
         try:
             found = resolve_name(MODELS.get(name, name))
         except (ImportError, AttributeError, ValueError) as error:

@@ -1,5 +1,6 @@
 """A run with more check-ins, or with fewer people."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -8,14 +9,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lotnext_pyg.errors import InputError
+from lotnext_pyg.data import Checkins
+from lotnext_pyg.data.graphs import count_edges
+from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.io.encoding import Ids
 from lotnext_pyg.io.sources import Source
-from lotnext_pyg.models import Model, UserVectors, build_model
+from lotnext_pyg.models import UserVectors
+from lotnext_pyg.models.state import rebuilt, with_weights_of
 from lotnext_pyg.predictor.run import CONTEXT, FITTED, Run, known_numbers
 
 
 def updated(run: Run, source: Source) -> Run:
+    """With these check-ins added. A model with an open catalogue counts them too."""
     new, ids = run.read(source)
     history, old_row = run.history.merged(new)
     part = F.pad(run.part, (0, 1), value=CONTEXT)[old_row]
@@ -31,70 +36,95 @@ def updated(run: Run, source: Source) -> Run:
 
 
 def without_users(run: Run, users: Any) -> Run:
+    """Without these users' ids, check-ins, counts and vectors, and whatever only they had."""
     gone, unknown = known_numbers(users, run.ids.users)
-    if len(unknown):
+    if len(unknown) and run.whole:
         raise InputError(f"The run knows no user {unknown[0]!r}. Nobody was forgotten")
-    kept = ~torch.isin(run.history.user, gone)
-    history, part = run.history[kept], run.part[kept]
+    if len(unknown):
+        message = f"The run was saved without its history, and holds nothing under the id {unknown[0]!r}"
+        warnings.warn(message, InputWarning, 3)
+    leaving = torch.isin(run.history.user, gone)
+    history, part, theirs = run.history[~leaving], run.part[~leaving], run.history[leaving]
     if run.whole and not (part == FITTED).any():
         raise InputError("That would forget every fitted user. Delete the run instead")
+
     # A POI that nobody else visited may be someone's home.
-    private = (history.visits(len(run.ids.pois)) == 0) & (run.history.visits(len(run.ids.pois)) > 0)
-    places = run.places
+    num_pois, places = len(run.ids.pois), run.places
+    private = (history.visits(num_pois) == 0) & (theirs.visits(num_pois) > 0)
+    categories = theirs.category.unique().long()
+    categories = categories[~torch.isin(categories, history.category)]
     if run.whole:
-        places = history.poi_positions(len(places)).where(
-            run.history[~kept].visits(len(places))[:, None] > 0, places
-        )
+        places = history.poi_positions(num_pois).where(theirs.visits(num_pois)[:, None] > 0, places)
     else:
         private &= run.visits == 0
-    ids = Ids(
-        _blanked(run.ids.users, gone), _blanked(run.ids.pois, private.nonzero()[:, 0]), run.ids.categories
-    )
-    run = replace(
-        run, ids=ids, places=places.masked_fill(private[:, None], torch.nan), history=history, part=part
-    )
-    run = (
-        _recounted(run, run.model.num_users, run.model.num_pois)
-        if run.whole
-        else replace(run, model=rebuilt(run.model, run.device))
-    )
+        categories = categories[categories >= run.model.num_categories]
+    run = _without(replace(run, places=places, history=history, part=part), gone, private, categories)
+    if run.whole:
+        run = replace(run, fitted_until=float(history.time[part == FITTED].max()))
+        run = _recounted(run, run.model.num_users, run.model.num_pois)
+    else:
+        run = replace(run, model=rebuilt(run.model, run.device))
     run.model.forget(gone[gone < run.model.num_users].to(run.device))
     return run
 
 
 def without_history(run: Run) -> Run:
-    """Ids stay only for the users who have a vector."""
-    model = rebuilt(run.model, run.device)
-    model.drop_visits()
+    """With no check-in, and no POI or category that one person alone had.
+
+    Users with a vector keep their ids.
+    """
+    history, model = run.history, rebuilt(run.model, run.device)
+    private = _distinct_users(history, history.poi, len(run.ids.pois)) == 1
+    rare = _distinct_users(history, history.category.long(), len(run.ids.categories)) == 1
+    if not run.whole:  # its fitted visitors are no longer known
+        private &= run.visits == 0
+        rare[: model.num_categories] = False
+    elif private.any() or rare.any():  # what the model observed may hold their coordinates too
+        fitted = history[run.part == FITTED]
+        position = fitted.position.masked_fill(private[fitted.poi, None], torch.nan)
+        category = fitted.category.masked_fill(rare[fitted.category], 0)
+        model.cpu().observe(replace(fitted, position=position, category=category))
+    model.to(run.device).drop_visits()
+    run = _without(run, history.user[:0], private, rare.nonzero()[:, 0])
+
     has_vectors = any(isinstance(module, UserVectors) for module in model.modules())
-    pois = model.num_pois
-    ids = Ids(run.ids.users[: model.num_users * has_vectors], run.ids.pois[:pois], run.ids.categories)
+    users = run.ids.users[: model.num_users if has_vectors else 0]
     return replace(
         run,
         model=model,
-        ids=ids,
-        places=run.places[:pois],
-        visits=run.visits[:pois],
-        history=run.history[:0],
+        ids=Ids(users, run.ids.pois[: model.num_pois], run.ids.categories),
+        places=run.places[: model.num_pois],
+        visits=run.visits.masked_fill(private, 0)[: model.num_pois],
+        history=history[:0],
         part=run.part[:0],
         whole=False,
+        keeps_history=False,
     )
 
 
+def _distinct_users(history: Checkins, label: Tensor, count: int) -> Tensor:
+    """``[count]``: how many users have each label."""
+    return count_edges(history.user, label, count)[0][1].bincount(minlength=count)
+
+
+def _without(run: Run, users: Tensor, is_private_poi: Tensor, categories: Tensor) -> Run:
+    ids = Ids(
+        _blanked(run.ids.users, users),
+        _blanked(run.ids.pois, is_private_poi.nonzero()[:, 0]),
+        _blanked(run.ids.categories, categories),
+    )
+    # With a small set of users, a hash of their ids could confirm a guess at one.
+    metrics = run.metrics | {"ids_hash": ids.digest}
+    places = run.places.masked_fill(is_private_poi[:, None], torch.nan)
+    return replace(run, ids=ids, places=places, metrics=metrics, erased=True)
+
+
 def _recounted(run: Run, num_users: int, num_pois: int) -> Run:
+    """The same weights in a new model of this size, which observes the fitted check-ins."""
     fitted = run.history if (run.part == FITTED).all() else run.history[run.part == FITTED]
-    model = rebuilt(run.model, run.device)
-    model.num_users, model.num_pois = num_users, num_pois
+    model = with_weights_of(run.model, num_users, num_pois)
     model.observe(fitted)
     return replace(run, model=model.to(run.device).eval(), visits=fitted.visits(len(run.ids.pois)))
-
-
-def rebuilt(model: Model, device: torch.device) -> Model:
-    """A copy, as threads may still be predicting with the original."""
-    with torch.random.fork_rng([]):
-        copy = build_model(type(model), model.num_users, model.num_pois, model.settings, model.num_categories)
-    copy.restore(model.state_dict())
-    return copy.to(device).eval()
 
 
 def _blanked(ids: pl.Series, numbers: Tensor) -> pl.Series:

@@ -1,6 +1,7 @@
 """From a checked table to a trained, tested and saved run."""
 
-from dataclasses import asdict, dataclass, replace
+import json
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,15 @@ import torch
 
 import lotnext_pyg
 from lotnext_pyg.data import protocols
-from lotnext_pyg.files import remove_scratch
 from lotnext_pyg.models import Model, Settings, model_name
-from lotnext_pyg.predictor.folder import checked_files, is_run, open_run, save_run
+from lotnext_pyg.predictor.changes import without_history
+from lotnext_pyg.predictor.folder import RunFolder
 from lotnext_pyg.predictor.prepared import Prepared
 from lotnext_pyg.predictor.run import CONTEXT, FITTED, TEST, Run
+from lotnext_pyg.predictor.run_files import METRICS, run_from_files
 from lotnext_pyg.predictor.scoring import held_out
 from lotnext_pyg.training import Fit, fit
-from lotnext_pyg.training.checkpoints import CHECKPOINT, Checkpoints, require_same
+from lotnext_pyg.training.checkpoints import Checkpoints, require_same
 from lotnext_pyg.training.distributed import on_writer, shared_ranks
 
 
@@ -34,24 +36,43 @@ class Experiment:
         """All that decides the result."""
         return {
             "model": model_name(self.kind),
+            "model_version": self.kind.version,
             "protocol": self.data.split.protocol,
             "seed": self.seed,
             "refit": self.refit,
             "fixed_epochs": self.epochs,
             "data_hash": self.data.split.digest,
+            "ids_hash": self.data.ids.digest,
         }
 
-    def run_in(self, folder: Path, *, resume: bool, progress: bool = False) -> Run:
-        """Train with checkpoints, and save. What ``folder`` holds is replaced, unless it is resumed."""
-        identity = self.identity | asdict(self.settings)
-        if files := on_writer(lambda: _finished(folder, resume)):
-            run = open_run(files, folder, self.device)
-            require_same(run.metrics | asdict(run.model.settings), identity, folder)
-        else:
-            run = self.run(progress, Checkpoints(folder, identity))
-            on_writer(lambda: save_run(run, folder, overwrite=True))
-        on_writer(lambda: remove_scratch(folder))
-        return run
+    def run_in(
+        self, path: Path, *, resume: bool, progress: bool = False, history: bool = True
+    ) -> tuple[Run, bytes]:
+        """Train with checkpoints, save, and return the run and its revision.
+
+        Unless resumed, it replaces any.
+        """
+        folder = RunFolder(path)
+        identity = self.identity | self.settings.to_json()
+        if finished := on_writer(lambda: _finished(folder, resume)):
+            require_same(json.loads(finished[0][METRICS]), self.identity, path)
+            run = run_from_files(finished[0], path, self.device, self.kind)
+            require_same(run.metrics | run.model.settings.to_json(), identity, path)
+            if "ids_hash" not in run.metrics and run.ids.digest != self.data.ids.digest:
+                require_same({"ids_hash": None}, identity, path)
+            return run, finished[1]
+        before = on_writer(folder.revision)
+        run = self.run(progress, Checkpoints(path, identity))
+
+        def save() -> bytes:
+            saved = run if history else replace(without_history(run), erased=False)
+            revision = folder.save(
+                saved, overwrite=True, expected=before, advice="To replace it, go on with --resume"
+            )
+            folder.remove_checkpoint()
+            return revision
+
+        return run, on_writer(save)
 
     def run(self, progress: bool = False, checkpoints: Checkpoints | None = None) -> Run:
         result = fit(
@@ -77,17 +98,17 @@ class Experiment:
         places = places.where(places.isfinite(), split.checkins.poi_positions(len(ids.pois)))
         visits, until = fitted.visits(len(ids.pois)), float(fitted.time.max())
         run = Run(
-            result.model,
-            self.device,
-            ids,
-            places,
-            visits,
-            split.checkins,
-            part,
-            True,
-            until,
-            self.data.times,
-            {},
+            model=result.model,
+            device=self.device,
+            ids=ids,
+            places=places,
+            visits=visits,
+            history=split.checkins,
+            part=part,
+            whole=True,
+            fitted_until=until,
+            times=self.data.times,
+            metrics={},
         )
         scored = held_out(run, shared_ranks)
         metrics = self.identity | {
@@ -108,11 +129,10 @@ class Experiment:
         return replace(run, metrics=metrics)
 
 
-def _finished(folder: Path, resume: bool) -> dict[str, bytes] | None:
+def _finished(folder: RunFolder, resume: bool) -> tuple[dict[str, bytes], bytes] | None:
     """The files of a run that has nothing left to resume. Otherwise, make the folder ready to train in."""
-    if resume and is_run(folder) and not (folder / CHECKPOINT).exists():
-        return checked_files(folder)
-    (folder / CHECKPOINT).parent.mkdir(parents=True, exist_ok=True)  # fail now, not after an epoch
+    if resume and folder.has_run() and not folder.checkpoint.exists():
+        return folder.read()
     if not resume:
-        (folder / CHECKPOINT).unlink(missing_ok=True)
+        folder.remove_checkpoint()
     return None

@@ -2,7 +2,10 @@
 
 import os
 import threading
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -10,13 +13,14 @@ import polars as pl
 import torch
 
 from lotnext_pyg.data import Stage
-from lotnext_pyg.errors import InputError
+from lotnext_pyg.errors import InputError, InputWarning
+from lotnext_pyg.forking import require_own_threads
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, model_class
 from lotnext_pyg.predictor import changes, scoring
 from lotnext_pyg.predictor.experiment import Experiment
 from lotnext_pyg.predictor.filters import Filters
-from lotnext_pyg.predictor.folder import load_run, require_free, save_run
+from lotnext_pyg.predictor.folder import RunFolder
 from lotnext_pyg.predictor.prepared import Prepared, prepare
 from lotnext_pyg.predictor.run import Run
 from lotnext_pyg.predictor.suggest import suggest
@@ -34,7 +38,7 @@ class NextPOI:
 
     Args:
         model: A model's name, ``package.module:Class``, or the class.
-        device: ``"auto"`` is CUDA when present, and otherwise the CPU.
+        device: ``"auto"`` is a usable CUDA card, and otherwise the CPU.
         settings: Any of the model's settings.
     """
 
@@ -45,9 +49,12 @@ class NextPOI:
         self.settings = self.kind.settings_class.of(settings)
         self.device = choose_device(device)
         self._run: Run | None = None
+        self._is_new = False  # a model that was just fitted builds on no saved run, so may replace any
+        self._revisions: dict[Path, bytes] = {}  # of each folder, when it was last read or written
 
     @property
     def run(self) -> Run:
+        require_own_threads()
         if self._run is None:
             raise InputError("The model has not been fitted: call fit, or NextPOI.load")
         return self._run
@@ -82,7 +89,7 @@ class NextPOI:
         if resume and (out is None or overwrite):
             raise InputError("resume needs the run's folder as out, and cannot go with overwrite")
         if out is not None:
-            on_writer(lambda: require_free(out, resume or overwrite))
+            on_writer(lambda: RunFolder(out).require_free(resume or overwrite))
         data = prepare(
             checkins,
             protocol,
@@ -92,11 +99,12 @@ class NextPOI:
             min_user_visits=min_user_visits,
         )
         experiment = Experiment(data, self.kind, self.settings, self.device, seed, epochs, refit)
-        self._run = (
-            experiment.run(progress)
-            if out is None
-            else experiment.run_in(Path(out), resume=resume, progress=progress)
-        )
+        if out is None:
+            self._run = experiment.run(progress)
+        else:
+            self._run, revision = experiment.run_in(Path(out), resume=resume, progress=progress)
+            self._remember(out, revision)
+        self._is_new = True
         return self
 
     @classmethod
@@ -113,7 +121,10 @@ class NextPOI:
             epochs: Only for the run's record.
             seed: Only for the run's record.
         """
-        device = next((values.device for values in model.state_dict().values()), torch.device("cpu"))
+        require_own_threads()
+        device = next(
+            (values.device for values in (*model.parameters(), *model.buffers())), torch.device("cpu")
+        )
         return cls._of(wrapped(model, data, stage, device, epochs, seed))
 
     @classmethod
@@ -193,25 +204,87 @@ class NextPOI:
 
     def update(self, checkins: Source) -> Self:
         """Take in new check-ins with no training. ``docs/runs.md`` says what each model makes of them."""
-        with _CHANGING:
-            self._run = changes.updated(self.run, checkins)
-        return self
+        return self._change(changes.updated, checkins)
 
     def forget(self, users: Iterable[Any]) -> Self:
         """Remove these users' ids, check-ins, counts and vectors. What shared weights learned stays."""
-        with _CHANGING:
-            self._run = changes.without_users(self.run, users)
-        return self
+        return self._change(changes.without_users, users)
 
     @staticmethod
     def check_output(path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Raise now what ``save`` would raise about this folder, so that no training is wasted."""
-        require_free(path, overwrite)
+        RunFolder(path).require_free(overwrite)
 
-    def save(self, path: str | os.PathLike[str], *, history: bool = True, overwrite: bool = False) -> None:
-        """Write the run to a folder. Unless ``history`` is false, it holds people's location histories."""
-        save_run(self.run if history else changes.without_history(self.run), path, overwrite)
+    def save(
+        self, path: str | os.PathLike[str], *, history: bool | None = None, overwrite: bool = False
+    ) -> None:
+        """Write the run to a folder, in one step. Other files there stay as they are.
+
+        Args:
+            path: A new folder, or with ``overwrite`` that of a run. If this object read or wrote that run,
+                and something else has changed it since, saving is an error.
+            history: Whether to store people's check-ins. By default it does, unless the run was once saved
+                without them.
+            overwrite: Replace the run that is there.
+        """
+        with _CHANGING:
+            run, expected = self.run, None if self._is_new else self._revisions.get(Path(path).resolve())
+        if history is None and not run.keeps_history and len(run.history):
+            message = (
+                "This run stores no check-ins, so those added since are not saved. Pass history=True to "
+                "store them"
+            )
+            warnings.warn(message, InputWarning, 2)
+        keeps_history = run.keeps_history if history is None else history
+        run = replace(run, keeps_history=True) if keeps_history else changes.without_history(run)
+        advice = "Load it again, or make the change inside NextPOI.editing"
+        self._remember(path, RunFolder(path).save(run, overwrite=overwrite, expected=expected, advice=advice))
+
+    def _change(self, change: Callable[..., Run], *arguments: Any) -> Self:
+        with _CHANGING:
+            self._run = change(self.run, *arguments)
+            self._is_new = False
+        return self
+
+    def _remember(self, path: str | os.PathLike[str], revision: bytes) -> None:
+        self._revisions = self._revisions | {
+            Path(path).resolve(): revision
+        }  # a copy of this object keeps its own
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, device: str = "auto") -> Self:
-        return cls._of(load_run(path, choose_device(device)))
+    def load(
+        cls, path: str | os.PathLike[str], *, device: str = "auto", model: str | type[Model] | None = None
+    ) -> Self:
+        """Open a saved run.
+
+        Args:
+            path: Its folder.
+            device: Where the model runs.
+            model: The class of a model from outside the package, or ``package.module:Class``. A run never
+                imports code by itself.
+        """
+        require_own_threads()
+        run, revision = RunFolder(path).load(choose_device(device), model)
+        loaded = cls._of(run)
+        loaded._remember(path, revision)
+        return loaded
+
+    @classmethod
+    @contextmanager
+    def editing(
+        cls, path: str | os.PathLike[str], *, device: str = "cpu", model: str | type[Model] | None = None
+    ) -> Iterator[Self]:
+        """Load a run, yield it, and save it if it changed. Other writers wait meanwhile; readers do not.
+
+        The arguments are those of ``load``.
+        """
+        with RunFolder(path).locked():
+            loaded = cls.load(path, device=device, model=model)
+            before = loaded.run
+            yield loaded
+            if loaded.run is not before:
+                loaded.save(path, overwrite=True)
+
+    def forget_history(self) -> Self:
+        """Remove everyone's check-ins, as ``save(history=False)`` does for the saved copy."""
+        return self._change(changes.without_history)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lotnext_pyg.data import Split
 from lotnext_pyg.errors import InputError, InputWarning
+from lotnext_pyg.forking import require_own_threads
 from lotnext_pyg.io import read_checkins
 from lotnext_pyg.io.conventions import TimeConvention
 from lotnext_pyg.io.encoding import Ids, decode, split_table
@@ -46,6 +47,7 @@ def prepare(
         min_poi_visits: First drop the POIs with fewer check-ins.
         min_user_visits: Then drop the users with fewer check-ins.
     """
+    require_own_threads()
     if isinstance(checkins, Prepared):
         return checkins
     table = read_checkins(checkins)

@@ -21,7 +21,7 @@ PARTS = ("fitted", "test", "context")
 FITTED, TEST, CONTEXT = range(len(PARTS))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Run:
     """Never changed in place, so threads may share it. Tensors are on the CPU, the model's apart."""
 
@@ -36,6 +36,8 @@ class Run:
     fitted_until: float  # the time of the last fitted row
     times: TimeConvention
     metrics: dict[str, Any]
+    keeps_history: bool = True  # False once it was saved without: later saves store none either
+    erased: bool = False  # whether anyone was forgotten, so that saving must clear away older copies
 
     @cached_property
     def on_device(self) -> Checkins:
@@ -49,7 +51,7 @@ class Run:
     def counting(self, kind: type[Popular]) -> Popular:
         """A counting baseline, as if fitted on the same check-ins."""
         baseline = kind(self.model.num_users, self.model.num_pois)
-        baseline.restore({"visits": self.visits[: baseline.num_pois]})
+        baseline.visits = self.visits[: baseline.num_pois]
         return baseline
 
     def rows_of(self, users: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from lotnext_pyg.evaluation import step_batches
 from lotnext_pyg.io.conventions import conform_ids
 from lotnext_pyg.io.encoding import as_tensor, numbers_of
 from lotnext_pyg.io.sources import Source
+from lotnext_pyg.models.base import catalogue_size
 from lotnext_pyg.predictor.filters import Filters, Sieve
 from lotnext_pyg.predictor.run import Run
 
@@ -48,7 +49,7 @@ def suggest(
         known, places = run.history[run.rows_of(wanted)].merged(new)[0], run.places_with(new, ids)
         history = known.to(run.device).with_catalogue(len(ids.pois))
         first, after = (torch.searchsorted(known.user, wanted + end) for end in (0, 1))
-    size, seen = run.model.catalogue_size(history), after > first
+    size, seen = catalogue_size(run.model, history), after > first
     sieve = Sieve(filters, ids.pois[:size], places[:size], run.device)
     asking = torch.arange(len(wanted))
     # Users who stand near each other read the same POIs, which then stay in the cache.

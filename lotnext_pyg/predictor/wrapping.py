@@ -6,7 +6,7 @@ from lotnext_pyg.data import Stage
 from lotnext_pyg.data.protocols import TEST, VALIDATION
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.models import Model
-from lotnext_pyg.predictor.changes import rebuilt
+from lotnext_pyg.models.state import rebuilt
 from lotnext_pyg.predictor.experiment import Experiment
 from lotnext_pyg.predictor.prepared import Prepared
 from lotnext_pyg.predictor.run import Run

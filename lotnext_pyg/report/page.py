@@ -3,7 +3,6 @@
 import base64
 import io
 import os
-from dataclasses import asdict
 from typing import Any
 
 import jinja2
@@ -40,7 +39,7 @@ def write_report(predictor: NextPOI, path: str | os.PathLike[str], *, user: Any 
     templates.filters["shown"] = format
     page = templates.get_template("page.html").render(
         metrics=run.metrics,
-        settings=asdict(run.model.settings),
+        settings=run.model.settings.to_json(),
         tail={
             "pois": tail.double().mean(),
             "checkins": visits[tail].sum() / visits.sum(),
@@ -52,7 +51,7 @@ def write_report(predictor: NextPOI, path: str | os.PathLike[str], *, user: Any 
         pruning=_pruning(run),
         trail=trail,
     )
-    write_file(path, page)
+    write_file(path, page, private=user is not None)
 
 
 def _image(figure: Figure) -> str:

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,9 @@ from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, model_name
 from lotnext_pyg.predictor import NextPOI
 from lotnext_pyg.predictor.experiment import Experiment
+from lotnext_pyg.predictor.folder import RunFolder
 from lotnext_pyg.predictor.prepared import Prepared, prepare
+from lotnext_pyg.predictor.run_files import HISTORY
 from lotnext_pyg.study.folder import claim
 from lotnext_pyg.training.checkpoints import tensor_bytes
 
@@ -46,6 +48,7 @@ def compare(
     against: str = "markov",
     epochs: int | None = None,
     refit: bool = True,
+    keep_histories: bool = False,
     progress: bool = False,
     **splitting: Any,
 ) -> Comparison:
@@ -57,6 +60,7 @@ def compare(
         models: Names, classes, or ``NextPOI`` objects with settings; or a mapping from labels to those.
             ``markov`` is always added.
         against: The label that paired differences are taken from.
+        keep_histories: Save each run with its check-ins, so that it can predict with no more input.
         splitting: ``protocol``, ``validation``, ``test`` and the filters, as for ``NextPOI.fit``.
     """
     contenders = _labelled(models)
@@ -68,7 +72,15 @@ def compare(
     stage = data.split.test
     if len(stage.steps) == 0:
         raise InputError(f"Nothing to compare on: under the protocol {data.split.protocol} no step is tested")
-    claim(Path(out), {"study": "compare", "protocol": data.split.protocol, "data_hash": data.split.digest})
+    claim(
+        Path(out),
+        {
+            "study": "compare",
+            "protocol": data.split.protocol,
+            "data_hash": data.split.digest,
+            "ids_hash": data.ids.digest,
+        },
+    )
 
     runs: dict[str, list[Path]] = {label: [] for label in contenders}
     found: dict[str, list[Predictions]] = {label: [] for label in contenders}
@@ -78,7 +90,9 @@ def compare(
             runs[label].append(Path(out, "runs", _folder_name(experiment), f"seed-{seed}"))
             if progress:
                 print(f"{label}, seed {seed}: {runs[label][-1]}", file=sys.stderr)
-            found[label].append(_predictions(experiment, stage.steps, runs[label][-1], progress))
+            found[label].append(
+                _predictions(experiment, stage.steps, runs[label][-1], keep_histories, progress)
+            )
     visits = stage.fitted.visits(stage.history.num_pois)
     rows = breakdown(found, against, stage.history, stage.steps, visits, stage.num_pois)
     return Comparison(pl.DataFrame(rows, infer_schema_length=None), against, runs, data)
@@ -100,16 +114,21 @@ def _folder_name(experiment: Experiment) -> str:
     """The same for the same work, whatever its label."""
     name = model_name(experiment.kind)
     work = json.dumps(
-        [name, experiment.kind.version, asdict(experiment.settings), experiment.epochs, experiment.refit]
+        [name, experiment.kind.version, experiment.settings.to_json(), experiment.epochs, experiment.refit]
     )
     return re.sub(r"[^\w-]", "-", name)[-60:] + "-" + hashlib.sha256(work.encode()).hexdigest()[:8]
 
 
-def _predictions(experiment: Experiment, steps: Tensor, folder: Path, progress: bool) -> Predictions:
+def _predictions(
+    experiment: Experiment, steps: Tensor, folder: Path, history: bool, progress: bool
+) -> Predictions:
     path = folder.with_suffix(".safetensors")
-    if not (path.exists() and folder.exists()):
+    has_history = (folder / HISTORY).exists()
+    if not (path.exists() and folder.exists()) or (history and not has_history):
         path.unlink(missing_ok=True)
-        run = experiment.run_in(folder, resume=True, progress=progress)
+        # A run without its history cannot be scored again.
+        resume = has_history or RunFolder(folder).checkpoint.exists()
+        run, _ = experiment.run_in(folder, resume=resume, progress=progress, history=history)
         ranks, best = rank_and_suggest(run.model, run.on_device, steps.to(run.device), TOP)
-        write_file(path, tensor_bytes({"ranks": ranks, "best": best}))
+        write_file(path, tensor_bytes({"ranks": ranks, "best": best}), private=True)
     return Predictions(**load_file(path))

@@ -9,6 +9,7 @@ import polars as pl
 import torch
 
 from lotnext_pyg.models import Model
+from lotnext_pyg.models.state import observed_state
 from lotnext_pyg.predictor import NextPOI
 from lotnext_pyg.predictor.run import FITTED, Run
 from lotnext_pyg.predictor.scoring import held_out
@@ -51,7 +52,9 @@ def check_model(model: str | type[Model], *, epochs: int = 20, device: str = "cp
         mrr < 1.6 * _CHANCE, f"has MRR {mrr:.3f} on random visits, where chance is {_CHANCE:.3f}: it leaks"
     )
     if device == "cpu":
-        first, second = (tensor_bytes(one.run.model.state_dict()) for one in random)
+        first, second = (
+            tensor_bytes(one.run.model.state_dict() | observed_state(one.run.model)) for one in random
+        )
         _require(first == second, "gives two results for one seed: its weights differ")
         _require(random[0].predict().equals(random[1].predict()), "gives two results for one seed")
     fitted = predictor.run.on_device[(predictor.run.part == FITTED).to(predictor.device)]
@@ -136,12 +139,12 @@ def _check_serving(predictor: NextPOI, table: pl.DataFrame, device: str) -> None
         _require(len(predictor.predict(rows, k=3)) == 3, "has no answer for a new user")
     with TemporaryDirectory() as folder:
         predictor.save(f"{folder}/run")
-        loaded = NextPOI.load(f"{folder}/run", device=device)
+        loaded = NextPOI.load(f"{folder}/run", device=device, model=predictor.kind)
         before, after = (one.predict()["probability"] for one in (predictor, loaded))
         _require(
             np.allclose(before, after, 1e-4),
             "predicts differently once saved and loaded. Keep all its state in parameters and buffers",
         )
         loaded.forget([0]).save(f"{folder}/bare", history=False)
-        bare = NextPOI.load(f"{folder}/bare", device=device)
+        bare = NextPOI.load(f"{folder}/bare", device=device, model=predictor.kind)
         _require(len(bare.predict(table.tail(5), k=3)) == 3, "has no answer once saved without its history")

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from lotnext_pyg.data import Checkins
 from lotnext_pyg.models import Model, build_model
-from lotnext_pyg.predictor.changes import rebuilt
+from lotnext_pyg.models.state import rebuilt
 
 _EPOCHS = 3  # a layer behind one that starts at zero gets no gradient at first
 

@@ -13,7 +13,7 @@ from safetensors.torch import save, save_file
 from torch import Tensor
 
 from lotnext_pyg.errors import InputError
-from lotnext_pyg.files import replacing
+from lotnext_pyg.files import PRIVATE_FOLDER, replacing
 
 CHECKPOINT = "checkpoints/last.safetensors"
 
@@ -38,10 +38,10 @@ def require_same(
     advice: str = "Choose a new folder, or start again with --overwrite",
 ) -> None:
     for name, value in wanted.items():
-        if saved.get(name) != value:
+        if saved.get(name, value) != value:  # an earlier release may not have recorded it
             change = (
                 "the data has changed"
-                if name == "data_hash"
+                if name in ("data_hash", "ids_hash")
                 else f"{name} was {saved.get(name)!r}, and is now {value!r}"
             )
             raise InputError(f"Cannot resume {folder}: {change}. {advice}")
@@ -54,7 +54,9 @@ class Checkpoints:
 
     def save(self, log: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         record = json.dumps({"identity": self.identity, "log": log})
-        with replacing(self.folder / CHECKPOINT) as partial:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / CHECKPOINT).parent.mkdir(PRIVATE_FOLDER, exist_ok=True)
+        with replacing(self.folder / CHECKPOINT, private=True) as partial:
             try:
                 save_file(_storable(tensors), partial, {"record": record, "sha256": _digest(record, tensors)})
             except SafetensorError as error:  # a full disk, for one

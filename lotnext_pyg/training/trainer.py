@@ -10,6 +10,7 @@ from torch import Tensor
 from lotnext_pyg.data import Stage
 from lotnext_pyg.errors import InputError, NotFiniteError
 from lotnext_pyg.models import Model, Settings, build_model
+from lotnext_pyg.models.state import restore
 from lotnext_pyg.training.averaging import WeightAverage
 from lotnext_pyg.training.distributed import SharedLoss, process
 from lotnext_pyg.training.progress import track
@@ -40,11 +41,11 @@ class Trainer:
         for key, value in (state or {}).items():
             group, _, name = key.partition("/")
             groups[group][name] = value
+        self.model.observe(stage.fitted)
         if state is None:
-            self.model.observe(stage.fitted)
             self.model.to(device).pretrain(self.stage.fitted)
         else:
-            self.model.restore(groups["model"])
+            restore(self.model, groups["model"], {})
         self.model.to(device)
         self.best = groups["best"]  # the state of the best epoch so far
         if self.learns:

@@ -7,6 +7,7 @@ from polars.testing import assert_frame_equal
 from safetensors.torch import load_file
 
 from lotnext_pyg import InputError, NextPOI
+from lotnext_pyg.models.state import observed_state
 
 
 def test_later_checkins_score_as_the_held_out_part_does(predictor, village):
@@ -74,7 +75,7 @@ def test_forget(with_a_secret, earlier, tmp_path):
     loaded = NextPOI.load(tmp_path / "after")
     assert loaded.run.visits.sum() == len(earlier)
     assert not loaded.predict(k=1000)["poi"].has_nulls()
-    state = loaded.run.model.state_dict()
+    state = loaded.run.model.state_dict() | observed_state(loaded.run.model)
     if "visit_index" in state:
         assert number not in state["visit_index"][0]
         assert not state["user_embedding.weight"][number].any()
@@ -86,21 +87,29 @@ def test_forget(with_a_secret, earlier, tmp_path):
 def test_saved_without_history(predictor, earlier, later, tmp_path):
     predictor.save(tmp_path, history=False)
     assert not (tmp_path / "history").exists()
-    weights = load_file(tmp_path / "model/weights.safetensors")
+    weights = load_file(tmp_path / "model/observed.safetensors")
     assert not any(
         weights[name].numel()
         for name in ("visit_index", "counts.own_keys", "counts.samples")
         if name in weights
     )
-    loaded, stranger = NextPOI.load(tmp_path, device="cpu"), later.head(9).with_columns(user=pl.lit("new"))
+    # Places that one person alone visited are gone. All else is as it was.
+    shared = earlier.filter(pl.col("user").n_unique().over("poi") > 1)
+    among = {"candidates": shared["poi"].unique()}
+    stranger = later.join(shared, "poi", "semi").head(9).with_columns(user=pl.lit("new"))
+    loaded = NextPOI.load(tmp_path, device="cpu")
+    assert set(loaded.predict(stranger, k=1000)["poi"]) == set(shared["poi"]) != set(earlier["poi"])
     if "counts.samples" in weights:
-        assert len(loaded.predict(stranger).join(predictor.predict(stranger), "poi")) >= 8
+        assert len(loaded.predict(stranger).join(predictor.predict(stranger, **among), "poi")) >= 8
     else:
-        assert_frame_equal(loaded.predict(stranger), predictor.predict(stranger))
+        assert_frame_equal(loaded.predict(stranger), predictor.predict(stranger, **among))
     if "visit_index" in weights:
-        assert_frame_equal(loaded.predict(earlier), predictor.predict())
+        recent = earlier.group_by("user").tail(20)
+        users = recent.join(recent.join(shared, "poi", "anti"), "user", "anti")["user"].unique()
+        assert len(users) > 0
+        assert_frame_equal(loaded.predict(earlier, users=users), predictor.predict(users=users, **among))
     with pytest.raises(InputError, match="holds no check-ins"):
         loaded.predict()
     with pytest.raises(InputError, match="were fitted"):
         loaded.evaluate(earlier)
-    assert loaded.update(later).run.visits.sum() == len(earlier)
+    assert loaded.update(later).run.visits.sum() == len(shared)

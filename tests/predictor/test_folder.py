@@ -21,6 +21,17 @@ def test_released_runs_open_whole(name):
     assert loaded.evaluate()["mrr"] == pytest.approx(loaded.metrics["test"]["mrr"], rel=1e-2)
 
 
+@pytest.mark.parametrize("name", ["lotnext-1", "tailrank-1", "lotnext-bare-1", "tailrank-bare-1"])
+def test_released_runs_give_the_same_suggestions_once_saved_again(name, tmp_path):
+    recent = pl.read_parquet(RELEASED / "tailrank-1/history/checkins.parquet").tail(40)
+    old = NextPOI.load(shutil.copytree(RELEASED / name, tmp_path / "run"), device="cpu")
+    old.save(tmp_path / "run", overwrite=True)
+    recent = recent.drop("utc_offset", "part")
+    assert NextPOI.load(tmp_path / "run", device="cpu").predict(recent).equals(old.predict(recent))
+    if "bare" in name:
+        assert_frame_equal(old.predict(recent, k=3), pl.read_json(RELEASED / f"{name}.json"), rel_tol=1e-3)
+
+
 @pytest.mark.parametrize("harm", ["cut", "alter", "delete"])
 def test_any_damaged_file_is_named(harm, tmp_path):
     folder = shutil.copytree(RELEASED / "tailrank-1", tmp_path / "run")
@@ -39,7 +50,7 @@ def test_any_damaged_file_is_named(harm, tmp_path):
 
 def test_a_later_format_is_refused(predictor, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("lotnext_pyg.predictor.folder.FORMAT_VERSION", 99)
+        patch.setattr("lotnext_pyg.predictor.run_files.FORMAT_VERSION", 99)
         predictor.save(tmp_path)
     with pytest.raises(InputError, match="later version"):
         NextPOI.load(tmp_path)
@@ -74,7 +85,7 @@ def test_a_reader_never_sees_half_a_run(earlier, village, tmp_path):
 
 
 def test_a_history_written_in_pieces(predictor, tmp_path, monkeypatch):
-    monkeypatch.setattr("lotnext_pyg.predictor.folder._PIECE_ROWS", 97)
+    monkeypatch.setattr("lotnext_pyg.predictor.run_files._PIECE_ROWS", 97)
     predictor.save(tmp_path / "run")
     loaded, history = NextPOI.load(tmp_path / "run").run.history, predictor.run.history
     assert all(column.equal(getattr(history, name)) for name, column in loaded.columns().items())

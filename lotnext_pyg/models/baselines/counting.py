@@ -10,8 +10,9 @@ from torch import Tensor
 
 from lotnext_pyg.data import Checkins
 from lotnext_pyg.jit import kernel
-from lotnext_pyg.models.base import Model, Settings
+from lotnext_pyg.models.base import Model, Settings, catalogue_size
 from lotnext_pyg.models.scores import Background, SparseScores
+from lotnext_pyg.models.state import declare_observed
 
 _LOOK_BACK = 5000  # the most check-ins that a step counts
 
@@ -23,13 +24,17 @@ class Popular(Model):
     visits: Tensor
     _background: Background | None = None
 
+    def __init__(self, num_users: int, num_pois: int, settings: Settings | None = None) -> None:
+        super().__init__(num_users, num_pois, settings)
+        declare_observed(self, "visits")
+
     def observe(self, fitted: Checkins) -> None:
-        self.register_buffer("visits", fitted.visits(self.num_pois))
+        self.visits = fitted.visits(self.num_pois)
         self._background = None
 
     def background(self, history: Checkins) -> Background:
         """The log of each POI's share of the visits, with half a visit more for each."""
-        size, known = self.catalogue_size(history), self._background
+        size, known = catalogue_size(self, history), self._background
         if known is None or len(known.values) != size or known.values.device != self.visits.device:
             visits = F.pad(self.visits.double(), (0, size - self.num_pois)) + 0.5
             known = self._background = Background((visits / visits[: self.num_pois].sum()).log())

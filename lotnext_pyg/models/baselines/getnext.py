@@ -11,6 +11,7 @@ from lotnext_pyg.data import Checkins, TripRule, Windows
 from lotnext_pyg.data.graphs import count_edges
 from lotnext_pyg.models.baselines.parts import CATEGORIES, adam, category_of
 from lotnext_pyg.models.scores import DenseScores
+from lotnext_pyg.models.state import declare_observed, derived
 from lotnext_pyg.models.vectors import UserVectors, Vectors, look_up
 from lotnext_pyg.models.windowed import WindowModel, WindowSettings
 from lotnext_pyg.nn.edges import Edges
@@ -50,6 +51,7 @@ class GETNext(WindowModel):
 
     def __init__(self, num_users: int, num_pois: int, settings: GETNextSettings | None = None) -> None:
         super().__init__(num_users, num_pois, settings)
+        declare_observed(self, "flow_index", "flow_weight", "features", "poi_category")
         wide, narrow, dropout = self.settings.channels, self.settings.channels // 4, self.settings.dropout
         width = 2 * (wide + narrow)
         # One map of the node features gives the first graph layer's input, and both terms of the prior.
@@ -84,10 +86,10 @@ class GETNext(WindowModel):
         category = torch.zeros_like(each).scatter_reduce_(
             0, fitted.poi, category_of(fitted, fitted.rows), "amax"
         )
-        self.register_buffer("flow_index", index)
-        self.register_buffer("flow_weight", count / index[1].bincount(count)[index[1]])
-        self.register_buffer("features", (features / features.std(0, correction=0).clamp(min=1e-6)).float())
-        self.register_buffer("poi_category", category)
+        self.flow_index = index
+        self.flow_weight = count / index[1].bincount(count)[index[1]]
+        self.features = (features / features.std(0, correction=0).clamp(min=1e-6)).float()
+        self.poi_category = category
 
     def _nodes(self) -> tuple[Tensor, Tensor]:
         """Each POI's vector, and its terms in the prior as the origin and as the goal of a move."""
@@ -102,7 +104,7 @@ class GETNext(WindowModel):
     def forward(self, windows: Windows) -> tuple[Tensor, Tensor]:
         """The states at the scored steps, and their logits."""
         checkins, rows = windows.checkins, windows.rows
-        pois, prior = self.constant("nodes", self._nodes)
+        pois, prior = derived(self, self._nodes)
         time = self.time(_time_of_day(checkins, rows)[..., None])
         who = torch.cat([self.users(checkins.user[rows]), look_up(pois, checkins.poi[rows])], dim=-1)
         when = torch.cat(

@@ -11,6 +11,7 @@ from lotnext_pyg.data.checkins import WEEK_HOURS
 from lotnext_pyg.models.base import Model, Settings
 from lotnext_pyg.models.baselines.parts import CATEGORIES, category_of, drawn, evenly_by_owner
 from lotnext_pyg.models.scores import LinearScores
+from lotnext_pyg.models.state import declare_observed, derived
 from lotnext_pyg.models.vectors import UserVectors, Vectors
 
 _KINDS = ("user", "hour", "poi", "category")
@@ -39,13 +40,14 @@ class LBSN2Vec(Model):
 
     def __init__(self, num_users: int, num_pois: int, settings: LBSN2VecSettings | None = None) -> None:
         super().__init__(num_users, num_pois, settings)
+        declare_observed(self, *(f"{kind}_odds" for kind in _KINDS))
         channels = self.settings.channels
         others = (Vectors(count, channels, channels**-0.5) for count in (WEEK_HOURS, num_pois, CATEGORIES))
         self.tables = nn.ModuleList([UserVectors(num_users, channels, channels**-0.5), *others])
 
     def observe(self, fitted: Checkins) -> None:
         for kind, nodes in zip(_KINDS, _members(fitted, fitted.rows), strict=True):
-            self.register_buffer(f"{kind}_odds", (nodes.bincount().double() ** 0.75).cumsum(0))
+            setattr(self, f"{kind}_odds", (nodes.bincount().double() ** 0.75).cumsum(0))
 
     def batches(self, fitted: Checkins) -> list[Steps]:
         return [Steps(fitted, rows) for rows in evenly_by_owner(fitted.user).split(self.settings.batch_size)]
@@ -66,9 +68,7 @@ class LBSN2Vec(Model):
     def score(self, history: Checkins, steps: Tensor) -> LinearScores:
         users, hours, pois, _ = self.tables
         query = F.normalize(users(history.user[steps])) + F.normalize(hours(history.hour_of_week[steps]))
-        return LinearScores.unbiased(
-            query, self.constant("pois", lambda: F.normalize(pois.get_parameter("weight")))
-        )
+        return LinearScores.unbiased(query, derived(self, lambda: F.normalize(pois.get_parameter("weight"))))
 
 
 def _members(checkins: Checkins, rows: Tensor) -> list[Tensor]:

@@ -13,6 +13,7 @@ from lotnext_pyg.data import VISITS, Checkins, Steps, user_poi_graph
 from lotnext_pyg.models.base import Model, Settings
 from lotnext_pyg.models.baselines.parts import bpr_loss, evenly_by_owner
 from lotnext_pyg.models.scores import LinearScores
+from lotnext_pyg.models.state import declare_observed, derived
 from lotnext_pyg.models.vectors import UserVectors, Vectors, look_up
 
 
@@ -44,6 +45,7 @@ class LightGCN(Model):
 
     def __init__(self, num_users: int, num_pois: int, settings: LightGCNSettings | None = None) -> None:
         super().__init__(num_users, num_pois, settings)
+        declare_observed(self, "edge_index", "edge_weight")
         self.users = UserVectors(num_users, self.settings.channels, std=0.1)
         self.pois = Vectors(num_pois, self.settings.channels, std=0.1)
         self.conv, self.num_nodes = LGConv(normalize=False), num_users + num_pois
@@ -51,8 +53,8 @@ class LightGCN(Model):
     def observe(self, fitted: Checkins) -> None:
         user, poi = user_poi_graph(fitted, self.num_pois)[VISITS].edge_index
         edges = to_undirected(torch.stack([user, poi + self.num_users]), num_nodes=self.num_nodes)
-        self.register_buffer("edge_index", edges)
-        self.register_buffer("edge_weight", gcn_norm(edges, None, self.num_nodes, add_self_loops=False)[1])
+        self.edge_index = edges
+        self.edge_weight = gcn_norm(edges, None, self.num_nodes, add_self_loops=False)[1]
 
     def forward(self) -> tuple[Tensor, Tensor]:
         """The users' and the POIs' final vectors."""
@@ -85,11 +87,12 @@ class LightGCN(Model):
         return (ranking + self.settings.l2 / 2 * size).mean()
 
     def score(self, history: Checkins, steps: Tensor) -> LinearScores:
-        users, pois = self.constant("vectors", self)
+        users, pois = derived(self, self)
         return LinearScores.unbiased(look_up(users, history.user[steps]), pois)
 
     @torch.no_grad()
     def drop_visits(self) -> None:
         for table, final in zip((self.users, self.pois), self(), strict=True):
             table.weight.copy_(final)
-        self.empty_buffers("edge_index", "edge_weight")
+        self.edge_index = self.edge_index.new_empty(2, 0)
+        self.edge_weight = self.edge_weight.new_empty(0)

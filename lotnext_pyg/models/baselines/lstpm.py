@@ -11,6 +11,7 @@ from lotnext_pyg.geo import pairwise_km
 from lotnext_pyg.models.baselines.parts import DAY_SLOTS, day_slot, initialized, masked_softmax
 from lotnext_pyg.models.baselines.trip_model import TripModel, TripSettings
 from lotnext_pyg.models.scores import LinearScores
+from lotnext_pyg.models.state import declare_observed
 from lotnext_pyg.models.vectors import Vectors
 
 
@@ -32,6 +33,7 @@ class LSTPM(TripModel):
 
     def __init__(self, num_users: int, num_pois: int, settings: LSTPMSettings | None = None) -> None:
         super().__init__(num_users, num_pois, settings)
+        declare_observed(self, "overlap")
         channels = self.settings.channels
         self.trips = TripRule(each_day=True, longest=self.settings.longest_trip)
         self.pois = Vectors(num_pois, channels)
@@ -45,7 +47,7 @@ class LSTPM(TripModel):
         visited = torch.zeros(DAY_SLOTS, self.num_pois, device=fitted.poi.device)
         visited[day_slot(fitted, fitted.rows), fitted.poi] = 1
         both, sizes = visited @ visited.T, visited.sum(1)
-        self.register_buffer("overlap", both / (sizes + sizes[:, None] - both).clamp(min=1))
+        self.overlap = both / (sizes + sizes[:, None] - both).clamp(min=1)
 
     def score_windows(self, windows: Windows) -> LinearScores:
         trips = self.trips.windows(windows.checkins, windows.rows.flatten())

@@ -17,6 +17,7 @@ from lotnext_pyg.models.baselines.spectral import (
     follow_graph,
     similarity_graph,
 )
+from lotnext_pyg.models.state import derived
 from lotnext_pyg.models.vectors import look_up
 
 _LAGS, _KEY_CHANNELS, _NEIGHBORS, _NEGATIVES, _MEMORY = 5, 10, 10, 10, 6
@@ -91,7 +92,7 @@ class SNPM(Flashback):
     @torch.no_grad()
     def _neighbors(self, queries: Tensor, cluster: Tensor) -> Tensor:
         """The nearest keys, those of the query's cluster first: its bits are further axes, set far apart."""
-        keys = self.constant("keys", lambda: self.key(self.coordinates))
+        keys = derived(self, lambda: self.key(self.coordinates))
         reach = 2 * (keys.norm(dim=1).max() + queries.norm(dim=1, keepdim=True))
         bits = torch.arange(self.settings.clusters.bit_length(), device=keys.device)
         own, others = ((labels[:, None] >> bits & 1) - 0.5 for labels in (cluster, self.cluster))

@@ -11,6 +11,7 @@ from lotnext_pyg.data.checkins import WEEK_HOURS
 from lotnext_pyg.geo import places_km
 from lotnext_pyg.models.base import Model, Settings
 from lotnext_pyg.models.baselines.parts import hours_apart, masked_softmax
+from lotnext_pyg.models.state import declare_observed
 from lotnext_pyg.models.vectors import UserVectors, Vectors, look_up
 
 _CHUNK_SCORES = 1 << 20
@@ -45,6 +46,7 @@ class STAN(Model):
 
     def __init__(self, num_users: int, num_pois: int, settings: STANSettings | None = None) -> None:
         super().__init__(num_users, num_pois, settings)
+        declare_observed(self, "places", "longest_hours")
         channels, window = self.settings.channels, self.settings.window
         self.users = UserVectors(num_users, channels, std=0.1)
         self.pois, self.hours = (Vectors(count, channels, std=0.1) for count in (num_pois, WEEK_HOURS))
@@ -56,10 +58,8 @@ class STAN(Model):
         places = places_km(fitted.poi_positions(self.num_pois))
         places = (places - places.nanmean(0)).nan_to_num()
         first = torch.maximum(fitted.first_row, fitted.rows - self.settings.window + 1)
-        self.register_buffer("places", places / (places.amax(0) - places.amin(0)).norm().clamp(min=1))
-        self.register_buffer(
-            "longest_hours", ((fitted.time - fitted.time[first]).max() / 3600).float().clamp(min=1)
-        )
+        self.places = places / (places.amax(0) - places.amin(0)).norm().clamp(min=1)
+        self.longest_hours = ((fitted.time - fitted.time[first]).max() / 3600).float().clamp(min=1)
 
     def _gap(self, distance: Tensor, hours: Tensor) -> Tensor:
         (near, far), (soon, late) = self.ends

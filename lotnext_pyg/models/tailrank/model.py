@@ -12,9 +12,10 @@ from torch_geometric.data import HeteroData
 from torch_geometric.utils import scatter, softmax
 
 from lotnext_pyg.data import Checkins, Steps
-from lotnext_pyg.models.base import Model, Settings
+from lotnext_pyg.models.base import Model, Settings, catalogue_size
 from lotnext_pyg.models.scores import Background, SparseScores
-from lotnext_pyg.models.tailrank.crowd import Crowd, count_crowd
+from lotnext_pyg.models.state import declare_observed
+from lotnext_pyg.models.tailrank.crowd import Counts, Crowd, count_crowd
 from lotnext_pyg.models.tailrank.evidence import CONSIDERS, candidate_graph
 from lotnext_pyg.models.tailrank.explain import explain_candidates
 from lotnext_pyg.models.tailrank.features import EDGE_NAMES
@@ -62,10 +63,11 @@ class TailRank(Model):
         super().__init__(num_users, num_pois, settings)
         self.network = CandidateNetwork(self.settings.channels)
         self.counts = nn.Module()
+        declare_observed(self.counts, *Counts._fields)
 
     def observe(self, fitted: Checkins) -> None:
         for name, values in count_crowd(fitted, self.num_pois).items():
-            self.counts.register_buffer(name, values)
+            setattr(self.counts, name, values)
         vars(self).pop("crowd", None)
 
     @cached_property
@@ -108,7 +110,7 @@ class TailRank(Model):
         # Every POI gets an equal part of the "other" share, and a candidate its own on top.
         value = F.softplus(odds.double() + math.log(_MISS_WEIGHT * self.num_pois), threshold=40)
         return SparseScores(
-            len(steps), step, poi, value, Background.flat(self.catalogue_size(history), steps.device)
+            len(steps), step, poi, value, Background.flat(catalogue_size(self, history), steps.device)
         )
 
     def explain(self, history: Checkins, steps: Tensor, step: Tensor, poi: Tensor) -> list[str]:
@@ -116,9 +118,9 @@ class TailRank(Model):
 
     def drop_visits(self) -> None:
         counts = dict(self.counts.named_buffers())
-        self.counts.register_buffer("own_starts", torch.zeros_like(counts["own_starts"][:, :1]))
+        self.counts.own_starts = torch.zeros_like(counts["own_starts"][:, :1])
         for name in ("own_keys", "sample_starts", "samples"):
-            self.counts.register_buffer(name, counts[name][:0].clone())
+            setattr(self.counts, name, counts[name][:0].clone())
         vars(self).pop("crowd", None)
 
 
