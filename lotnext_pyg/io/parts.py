@@ -6,7 +6,8 @@ import polars as pl
 
 from lotnext_pyg.data.protocols import TEST, TRAIN, VALIDATION
 from lotnext_pyg.errors import InputError, InputWarning
-from lotnext_pyg.io.conventions import TimeConvention, conform_ids
+from lotnext_pyg.io.conventions import TimeConvention
+from lotnext_pyg.io.ids import conform_ids
 
 
 def join_parts(train: pl.DataFrame, validation: pl.DataFrame | None, test: pl.DataFrame) -> pl.DataFrame:

@@ -12,6 +12,7 @@ from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.forking import require_own_threads
 from lotnext_pyg.io import limits
 from lotnext_pyg.io.columns import CHECKIN_KEYS, PLACE_KEYS, ROLES
+from lotnext_pyg.io.ids import checked_ids
 from lotnext_pyg.io.sources import Cells, Source, load
 from lotnext_pyg.io.times import parse_offsets, parse_times
 
@@ -87,17 +88,6 @@ def _parsed(cells: Cells, timezone: str | None, time_format: str | None, skip_ba
     if offsets is not None:
         faults["utc_offset"] = offsets.is_null() & _stated(given["utc_offset"])
     return _checked(cells, table, faults, skip_bad_rows)
-
-
-def checked_ids(values: pl.Series) -> pl.Series:
-    if values.dtype.is_integer():
-        return values
-    if values.dtype.is_float():  # how pandas holds integers when one is missing
-        return values.set((values % 1 != 0) | (values.abs() > 2**53), None).cast(pl.Int64)
-    if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Binary):
-        raise InputError(f"The {values.name} ids are of type {values.dtype}. Give them as text or integers")
-    text = values.cast(pl.String)
-    return text.set(text == "", None)
 
 
 def _stated(values: pl.Series) -> pl.Series:

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from lotnext_pyg.data import Checkins
 from lotnext_pyg.io import read_checkins
-from lotnext_pyg.io.conventions import TimeConvention, conform_ids
+from lotnext_pyg.io.conventions import TimeConvention
 from lotnext_pyg.io.encoding import Ids, as_tensor, encode, numbers_of
+from lotnext_pyg.io.ids import conform_ids
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model
 from lotnext_pyg.models.baselines.counting import Popular

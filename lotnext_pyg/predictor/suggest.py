@@ -12,8 +12,8 @@ from torch import Tensor
 from lotnext_pyg.data import Checkins
 from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.evaluation import step_batches
-from lotnext_pyg.io.conventions import conform_ids
 from lotnext_pyg.io.encoding import as_tensor, numbers_of
+from lotnext_pyg.io.ids import conform_ids
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models.base import catalogue_size
 from lotnext_pyg.predictor.filters import Filters, Sieve

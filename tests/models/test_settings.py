@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from lotnext_pyg import InputError, NextPOI, tune
 from lotnext_pyg.cli.options import _assigned
-from lotnext_pyg.io.conventions import conform_ids
+from lotnext_pyg.io.ids import conform_ids
 from lotnext_pyg.models import model_class
 
 
