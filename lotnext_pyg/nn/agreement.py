@@ -7,7 +7,6 @@ from torch_geometric.typing import OptTensor
 from torch_geometric.utils import scatter
 
 from lotnext_pyg.nn.edges import Edges, is_eager
-from lotnext_pyg.nn.gather_sum import gather_sum, sums_any_order
 from lotnext_pyg.ops.backends import edge_kernels
 
 NUM_COSINES = 4
@@ -41,9 +40,9 @@ def neighbor_tables(source_x: Tensor, target_x: Tensor, edges: Edges, loops: Opt
 
 
 def pair_cosines(tables: Tables, first: Tensor, second: Tensor) -> Tensor:
-    """``[E, 4]``: the agreement between the source of each ``first`` edge and the target of each ``second``.
+    """``[4, E]``: the agreement between the source of each ``first`` edge and the target of each ``second``.
 
-    Both edges are left out of the neighbourhoods. The columns compare the source with the target's
+    Both edges are left out of the neighbourhoods. The rows compare the source with the target's
     neighbours, the target with the source's, the two ends, and the two neighbourhoods. The last two are 0
     if the sides differ in width.
     """
@@ -52,7 +51,7 @@ def pair_cosines(tables: Tables, first: Tensor, second: Tensor) -> Tensor:
 
         return agreement.pair_cosines(tables, first, second, _FLOOR)
     chunks = _chunks(max(table.size(1) for table in tables), first, second)
-    return torch.cat([_cosines(tables, *chunk) for chunk in chunks])
+    return torch.cat([_cosines(tables, *chunk) for chunk in chunks], dim=1)
 
 
 def _cosines(tables: Tables, first: Tensor, second: Tensor) -> Tensor:
@@ -68,13 +67,13 @@ def _cosines(tables: Tables, first: Tensor, second: Tensor) -> Tensor:
     products = [source * near_target, target * near_source]
     if source.size(1) == target.size(1):
         products += [source * target, near_source * near_target]
-    cosines = torch.stack([product.sum(1) for product in products], dim=1)
-    return F.pad(cosines, (0, NUM_COSINES - len(products)))
+    cosines = torch.stack([product.sum(1) for product in products])
+    return F.pad(cosines, (0, 0, 0, NUM_COSINES - len(products)))
 
 
 def _sums(x: Tensor, counts: Tensor, read: Tensor, write: Tensor, size: int) -> Tensor:
-    if is_eager() and sums_any_order(x, read.size(0)):
-        return gather_sum(x, counts, read, write, size)
+    if kernels := edge_kernels(x, read.size(0)):
+        return kernels.gather_sum(x, counts, read, write, size)
     sums = x.new_zeros(size, x.size(1))
     for count, source, target in _chunks(x.size(1), counts, read, write):
         sums = sums + scatter(count[:, None] * x.index_select(0, source), target, dim_size=size)

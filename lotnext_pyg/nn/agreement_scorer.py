@@ -5,8 +5,9 @@ from torch import Tensor, nn
 from torch_geometric.typing import OptPairTensor, OptTensor
 
 from lotnext_pyg.nn.agreement import neighbor_tables, pair_cosines, unit_rows
+from lotnext_pyg.nn.arrays import Array, cast, namespace, take, to_arrays, to_tensor
 from lotnext_pyg.nn.calibration import SAMPLE_SIZE, Calibration
-from lotnext_pyg.nn.edges import Edges, is_eager
+from lotnext_pyg.nn.edges import Edges, is_eager, without_autocast
 from lotnext_pyg.nn.rewiring import sample_pairs
 from lotnext_pyg.ops.backends import is_transformed
 
@@ -45,7 +46,7 @@ class AgreementScorer(nn.Module):
             return x[0].new_zeros(0)
         # On a small graph the time goes to calling torch, which inference mode shortens.
         untracked = torch.inference_mode() if is_eager() and not is_transformed() else torch.no_grad()
-        with untracked, torch.autocast("cpu" if x[0].is_meta else x[0].device.type, enabled=False):
+        with untracked, without_autocast(x[0]):
             log_odds = self._log_odds(x, edges, loops, batch, learn)
         log_odds = log_odds.clone()  # an ordinary tensor again
         if caches:
@@ -65,21 +66,27 @@ class AgreementScorer(nn.Module):
             target_x = unit_rows(x[1].detach().to(dtype), target_batch)
         tables = neighbor_tables(source_x, target_x, edges, loops)
 
-        sample, partner, valid = sample_pairs(edges.index, loops, graph, SAMPLE_SIZE)
-        first, second = edges.index.index_select(1, sample), edges.index.index_select(1, partner)
+        index, loops, graph = to_arrays(edges.index, loops, graph)
+        xp = namespace(index)
+        sample, partner, valid = sample_pairs(index, loops, graph, SAMPLE_SIZE)
+        first, second = take(index, sample), take(index, partner)
         if x[1] is x[0]:
-            valid = torch.stack([valid[0], valid[1] & (first[0] != second[1])])
-        cosines = self._both_ways(pair_cosines(tables, edges.index, edges.index))
-        samples = torch.stack(
-            [cosines.index_select(0, sample), self._both_ways(pair_cosines(tables, first, second))]
+            valid = xp.stack([valid[0], valid[1] & (first[0] != second[1])])
+        of_edges, of_pairs = to_arrays(
+            pair_cosines(tables, edges.index, edges.index),
+            pair_cosines(tables, to_tensor(first), to_tensor(second)),
         )
-        return self.calibration(cosines, samples, valid.to(dtype), pooled=batch is not None, learn=learn)
+        if self.symmetric:
+            of_edges, of_pairs = _both_ways(of_edges), _both_ways(of_pairs)
+        samples = xp.stack([take(of_edges, sample), of_pairs])
+        valid = cast(valid, like=samples)
+        return to_tensor(self.calibration(of_edges, samples, valid, pooled=batch is not None, learn=learn))
 
-    def _both_ways(self, cosines: Tensor) -> Tensor:
-        if not self.symmetric:
-            return cosines
-        across = cosines[:, :2].mean(1, keepdim=True)
-        return torch.cat([across, torch.zeros_like(across), cosines[:, 2:]], dim=1)
+
+def _both_ways(cosines: Array) -> Array:
+    xp = namespace(cosines)
+    across = (cosines[0] + cosines[1]) / 2
+    return xp.stack([across, xp.zeros_like(across), cosines[2], cosines[3]])
 
 
 def graph_of_edges(edges: Edges, batch: OptBatch) -> OptTensor:

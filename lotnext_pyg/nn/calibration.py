@@ -1,12 +1,14 @@
 """From an edge's agreement to its log odds of being real, by comparison with random pairs."""
 
 import math
+from contextlib import nullcontext
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lotnext_pyg.nn.agreement import NUM_COSINES
+from lotnext_pyg.nn.arrays import Array, arange, at_least, at_most, bin_sums, cast, namespace, to_tensor
 from lotnext_pyg.nn.edges import is_eager
 from lotnext_pyg.ops.backends import is_transformed
 
@@ -46,95 +48,124 @@ class Calibration(nn.Module):
         for values in self.buffers():
             values.zero_()
 
-    def forward(self, cosines: Tensor, samples: Tensor, valid: Tensor, pooled: bool, learn: bool) -> Tensor:
+    def forward(self, cosines: Array, samples: Array, valid: Array, pooled: bool, learn: bool) -> Array:
         """``[E]`` log odds.
 
         Args:
-            cosines: ``[E, 4]``
-            samples: ``[2, S, 4]``: the cosines of some edges, and of as many random pairs.
+            cosines: ``[4, E]``
+            samples: ``[2, 4, S]``: the cosines of some edges, and of as many random pairs.
             valid: ``[2, S]``: 1 for the entries that count, and 0 for the others.
             pooled: Whether the edges are those of several graphs.
             learn: Whether training updates the running statistics with them.
         """
-        learn = learn and self.training
-        is_first = self.running_counts[0, -1] == 0
+        # As in torch, features that are not finite give such scores, and no warning.
+        with nullcontext() if isinstance(cosines, Tensor) else np.errstate(all="ignore"):
+            return self._log_odds(cosines, samples, valid, pooled, learn and self.training)
+
+    def _log_odds(self, cosines: Array, samples: Array, valid: Array, pooled: bool, learn: bool) -> Array:
+        xp = namespace(cosines)
+        is_first = _load(self.running_counts, like=cosines)[0, -1] == 0
         stands_alone = is_first if pooled else is_first | (valid[0].sum() >= _ENOUGH_EDGES)
 
-        def steadied(current: Tensor, running: Tensor) -> Tensor:
-            if not learn:
-                return current.where(stands_alone, running)
-            updated = current.where(is_first, torch.lerp(running.to(current.dtype), current, _MOMENTUM))
-            _store(running, updated)
-            return current.where(stands_alone, updated)
+        def steadied(current: Array, buffer: Tensor) -> Array:
+            running = _load(buffer, like=current)
+            if learn:
+                running = xp.where(is_first, current, running + _MOMENTUM * (current - running))
+                _store(buffer, running)
+            return xp.where(stands_alone, current, running)
 
-        rows = F.pad(samples, (1, 0), value=1.0)
-        moments = steadied((rows * valid[..., None]).mT @ rows, self.running_moments)
+        rows = xp.concatenate([xp.ones_like(samples[:, :1]), samples], 1)
+        moments = steadied((rows * valid[:, None]) @ rows.swapaxes(1, 2), self.running_moments)
         weight, offset, separation, relevance = _discriminant(moments)
-        bins = (
-            ((samples @ weight - offset - _LOWEST_CUT) / _CUT_STEP + 1).nan_to_num().clamp(0.0, _CUTS - 1.0)
-        )
-        counts = valid.new_zeros(2, _CUTS).scatter_add(1, bins.long(), valid).cumsum(1)
-        counts = steadied(counts, self.running_counts)
-        real, random = counts / counts[:, -1:].clamp(min=1e-6)
+        counts = steadied(_counts_under_cuts(_scores(samples, weight) - offset, valid), self.running_counts)
+        real, random = counts / at_least(counts[:, -1:], 1e-6)
 
         noise = _noise_share(real, random, counts[0, -1])
         # With weak features many real edges look random too, so they cannot support a high estimate.
-        noise = torch.minimum(noise, 0.35 + 0.4 * separation)
+        noise = xp.minimum(noise, 0.35 + 0.4 * separation)
         # How far real edges lie from random pairs. If they overlap, pruning costs more than it gains.
         distance = separation / (1 - noise)
-        worth_of_noise = (1.25 * (distance - _OVERLAP)).clamp(0.0, 1.5) * relevance
-        gain, cut = ((1 + worth_of_noise) * noise * random - real).max(0)
-        prunes = gain > _LEAST_GAIN
+        worth_of_noise = at_most(at_least(1.25 * (distance - _OVERLAP), 0.0), 1.5) * relevance
+        gains = (1 + worth_of_noise) * noise * random - real
+        prunes = gains.max() > _LEAST_GAIN
         if not torch.compiler.is_exporting():
             _store(self.noise_share, noise * (worth_of_noise > 0))
 
-        # A matrix product would round differently from row to row, and the edge order would then break ties.
-        score = (cosines * weight).sum(1) - (offset + _LOWEST_CUT + _CUT_STEP * cut)
-        log_odds = (score * (distance / _MOST_LOG_ODDS)).tanh() * _MOST_LOG_ODDS
-        uncut = _UNDECIDED + 3 * F.relu(separation - _OVERLAP)  # high on a graph that is plainly clean
-        return log_odds.where(prunes, uncut.clamp(max=_MOST_LOG_ODDS))
+        cut = offset + _LOWEST_CUT + _CUT_STEP * cast(gains.argmax(), like=gains)
+        log_odds = xp.tanh((_scores(cosines, weight) - cut) * (distance / _MOST_LOG_ODDS)) * _MOST_LOG_ODDS
+        uncut = _UNDECIDED + 3 * at_least(separation - _OVERLAP, 0.0)  # high on a graph that is plainly clean
+        return xp.where(prunes, log_odds, at_most(uncut, _MOST_LOG_ODDS))
 
 
-def _store(buffer: Tensor, values: Tensor) -> None:
+def _load(buffer: Tensor, like: Array) -> Array:
+    if isinstance(like, Tensor):
+        return buffer.to(like.dtype)
+    return buffer.to(torch.float32 if like.dtype == np.float32 else torch.float64).numpy()
+
+
+def _store(buffer: Tensor, values: Array) -> None:
     if not (is_eager() and is_transformed()):  # torch.func allows no change to a captured tensor
-        buffer.copy_(values)
+        buffer.copy_(to_tensor(values))
 
 
-def _discriminant(moments: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _scores(cosines: Array, weight: Array) -> Array:
+    # A matrix product would round differently from edge to edge, and their order would then break ties.
+    return (cosines * weight[:, None]).sum(-2)
+
+
+def _counts_under_cuts(scores: Array, valid: Array) -> Array:
+    """``[2, cuts]``: how many of the ``[2, S]`` scores lie under each cut. The last one takes in all."""
+    xp = namespace(scores)
+    bins = (scores - _LOWEST_CUT) / _CUT_STEP + 1
+    bins = xp.where(xp.isnan(bins), 0.0, bins).clip(0.0, _CUTS - 1.0)
+    return xp.stack([bin_sums(bins[kind], valid[kind], _CUTS) for kind in range(2)]).cumsum(1)
+
+
+def _discriminant(moments: Array) -> tuple[Array, Array, Array, Array]:
     """Fisher's weights and an offset, which give random pairs a mean of 0 and a variance of 1.
 
     Also the edges' mean score, and from 0 to 1, whether the features bear on the edges at all.
     """
-    moments = moments / moments[:, :1, :1].clamp(min=1e-6)
+    xp = namespace(moments)
+    moments = moments / at_least(moments[:, :1, :1], 1e-6)
     means = moments[:, 0, 1:]
     covariances = moments[:, 1:, 1:] - means[:, :, None] * means[:, None, :]
     difference = means[0] - means[1]
-    ridge = 1e-6 * torch.eye(NUM_COSINES, dtype=means.dtype, device=means.device)
+    ridge = 1e-6 * _identity(moments)
     weight = _solve(covariances.sum(0) + ridge, difference)
-    weight = weight * (weight @ (covariances[1] + ridge) @ weight).clamp(min=1e-20).rsqrt()
+    of_random = covariances[1] + ridge
+    weight = weight / xp.sqrt(at_least(weight @ of_random @ weight, 1e-20))
     # Not the last cosine: a shared neighbour lifts it even with random features, and few edges have one.
-    shifts = (difference.square() / (covariances[1] + ridge).diagonal())[:-1]
-    relevance = ((shifts.max().sqrt() - _LEAST_SHIFT) / _LEAST_SHIFT).clamp(0.0, 1.0)
+    shifts = (difference * difference / of_random.diagonal())[:-1]
+    relevance = at_most(at_least((xp.sqrt(shifts.max()) - _LEAST_SHIFT) / _LEAST_SHIFT, 0.0), 1.0)
     return weight, means[1] @ weight, difference @ weight, relevance
 
 
-def _solve(matrix: Tensor, vector: Tensor) -> Tensor:
-    if is_eager():
+def _identity(like: Array) -> Array:
+    nth = arange(NUM_COSINES, like)
+    return cast(nth[:, None] == nth, like)
+
+
+def _solve(matrix: Array, vector: Array) -> Array:
+    if isinstance(matrix, Tensor) and is_eager():
         return torch.linalg.solve_ex(matrix, vector).result
-    system = torch.cat([matrix, vector[:, None]], dim=1)  # ONNX has no solver
-    for row, is_pivot in enumerate(torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)):
-        system = system - (system[:, row] - is_pivot)[:, None] * (system[row] / system[row, row])
+    # ONNX has no solver, and NumPy's raises on a singular matrix.
+    xp = namespace(matrix)
+    system = xp.concatenate([matrix, vector[:, None]], 1)
+    for row, is_pivot in enumerate(_identity(matrix)):
+        scaled = system[row] / system[row, row]
+        system = xp.where(is_pivot[:, None] > 0, scaled, system - system[:, row, None] * scaled)
     return system[:, -1]
 
 
-def _noise_share(real: Tensor, random: Tensor, sample_size: Tensor) -> Tensor:
+def _noise_share(real: Array, random: Array, sample_size: Array) -> Array:
     """Among low scores, edges are about this share as frequent as random pairs.
 
     Real edges that score low inflate that ratio, the less the lower the score. So it is taken at two
     quantiles, and carried on downwards. A small sample gets the benefit of the doubt.
     """
-    quantiles = torch.stack([(random < 0.2).sum(), (random < 0.5).sum()])
-    quantiles = quantiles.clamp(max=_CUTS - 1)
-    low, middle = real[quantiles] / random[quantiles].clamp(min=1e-6)
-    doubt = (20 / sample_size.clamp(min=1)).clamp(max=1)
-    return (torch.minimum(low, 2 * low - middle).clamp(max=0.8) - doubt).clamp(min=0)
+    xp = namespace(real)
+    quantiles = at_most(xp.stack([(random < 0.2).sum(), (random < 0.5).sum()]), _CUTS - 1)
+    low, middle = real[quantiles] / at_least(random[quantiles], 1e-6)
+    doubt = at_most(20 / at_least(sample_size, 1), 1)
+    return at_least(at_most(xp.minimum(low, 2 * low - middle), 0.8) - doubt, 0)

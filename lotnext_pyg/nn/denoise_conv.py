@@ -1,7 +1,7 @@
 """The graph convolution that prunes its own edges."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,8 +17,9 @@ from torch_geometric.utils import spmm
 
 from lotnext_pyg.nn.agreement_scorer import AgreementScorer, OptBatch, graph_of_edges
 from lotnext_pyg.nn.edge_mlp import NEGATIVE_SLOPE, edge_mlp
-from lotnext_pyg.nn.edges import Edges, is_eager, read_edges
+from lotnext_pyg.nn.edges import is_eager, without_autocast
 from lotnext_pyg.nn.gather_sum import gather_sum, sums_any_order
+from lotnext_pyg.nn.graph_input import Graph, may_wait, read_graph
 from lotnext_pyg.nn.normalization import degrees, inverse_root, self_weights
 from lotnext_pyg.nn.pruning import FALLBACKS, keep_mask
 from lotnext_pyg.nn.rewiring import rewired_targets
@@ -29,24 +30,6 @@ _ESTIMATOR_SLOPE = 0.4  # below 1, weight decay can hold the scorer back from me
 _EDGE_LOSS_MARGIN = 0.3  # an edge that looks just like a random pair stays above a threshold of 0.5
 _VETO_SCALE = 4  # `edge_loss` teaches logits this much larger, so that they can outweigh the agreement
 _FUSED_VALUES = 1 << 20  # from this many message values on, sorting the edges costs less than holding them
-
-
-@dataclass
-class _Graph:
-    """One call's checked input. The last three have an entry for each edge."""
-
-    x: OptPairTensor
-    edges: Edges
-    attr: OptTensor
-    loops: OptTensor  # which edges join a node to itself; None if none does
-    log_odds: OptTensor = None  # from the agreement
-
-    def taking(self, edges: Edges, positions: Tensor) -> "_Graph":
-        """With ``edges``, which are the present ones at these positions."""
-        per_edge = (
-            None if values is None else values[positions] for values in (self.attr, self.loops, self.log_odds)
-        )
-        return _Graph(self.x, edges, *per_edge)
 
 
 class LongTailDenoiseConv(MessagePassing):
@@ -325,65 +308,40 @@ class LongTailDenoiseConv(MessagePassing):
 
     def _read(
         self, x: Tensor | OptPairTensor, edge_index: Adj, weight: OptTensor, size: Size, attr: OptTensor
-    ) -> _Graph:
-        x = (x, x) if isinstance(x, Tensor) else x
-        if any(side is not None and side.dim() != 2 for side in x):
-            raise ValueError("Expected 'x' of shape [nodes, channels]")
-        if x[1] is not None and isinstance(self.in_channels, int) and x[0].size(1) != x[1].size(1):
-            raise ValueError(
-                "The two sides of 'x' differ in width: give 'in_channels' as a pair, like (-1, -1)"
-            )
-        if isinstance(size, Tensor):
-            raise ValueError("'size' is a pair of node counts, not a tensor. Scores do not depend on weights")
-        edges = read_edges(edge_index, weight, size, x, self.flow == "target_to_source")
-        if self.symmetric and (x[1] is None or x[0].size(1) != x[1].size(1)):
-            raise ValueError("symmetric=True needs the same kind of features at both ends of an edge")
-        if self.validate and is_eager():
-            edges.check_values()
-        loops = None
-        if x[1] is x[0]:
-            loops = edges.source == edges.target
-            if self._may_wait(x[0]) and not loops.any():
-                loops = None
-        return _Graph(x, edges, self._checked_attr(attr, edges), loops)
+    ) -> Graph:
+        return read_graph(
+            x,
+            edge_index,
+            weight,
+            size,
+            attr,
+            in_channels=self.in_channels,
+            edge_dim=self.edge_dim,
+            flow=self.flow,
+            symmetric=self.symmetric,
+            validate=self.validate,
+        )
 
-    def _checked_attr(self, attr: OptTensor, edges: Edges) -> OptTensor:
-        if (attr is None) != (self.score_edge is None):
-            raise ValueError("'edge_attr' goes with 'edge_dim': give the layer both, or neither")
-        if attr is None:
-            return None
-        attr = attr[:, None] if attr.dim() == 1 else attr
-        if attr.dim() != 2 or attr.size(0) != edges.index.size(1) or self.edge_dim not in (-1, attr.size(1)):
-            expected = [edges.index.size(1), self.edge_dim]
-            raise ValueError(f"Expected 'edge_attr' of shape {expected}, got {list(attr.shape)}")
-        if self.validate and is_eager() and not attr.isfinite().all():
-            raise ValueError("'edge_attr' has a value that is not finite")
-        return attr
-
-    def _may_wait(self, x: Tensor) -> bool:
-        """Whether a branch may read a tensor's values."""
-        return is_eager() and (self.validate or x.device.type == "cpu")
-
-    def _add_agreement(self, graph: _Graph, batch: OptBatch, learn: bool) -> None:
+    def _add_agreement(self, graph: Graph, batch: OptBatch, learn: bool) -> None:
         if self.agreement is None:
             return
         if not self.validate and is_eager() and graph.x[0].device.type == "cpu":
             replace(graph.edges, weight=None).check_values()  # its kernels do not
         graph.log_odds = self.agreement(graph.x, graph.edges, graph.loops, batch, learn)
 
-    def _score(self, graph: _Graph) -> tuple[Tensor, Tensor]:
+    def _score(self, graph: Graph) -> tuple[Tensor, Tensor]:
         logit = self._logits(graph)
         score, order = logit.sigmoid(), logit.detach()
         if self._self_term_loops(graph) is not None:  # they stay, and are no node's best edge
             score, order = score.masked_fill(graph.loops, 1), order.masked_fill(graph.loops, -torch.inf)
         return score, keep_mask(score >= self.threshold, order, graph.edges, self.fallback)
 
-    def _logits(self, graph: _Graph) -> Tensor:
+    def _logits(self, graph: Graph) -> Tensor:
         logit = self._mlp_logits(graph)
         # The MLP may only lower the odds: the task's gradient pushes it up, until no edge is pruned.
         return logit if graph.log_odds is None else F.logsigmoid(logit) + graph.log_odds
 
-    def _mlp_logits(self, graph: _Graph) -> Tensor:
+    def _mlp_logits(self, graph: Graph) -> Tensor:
         (source_x, target_x), edges = graph.x, graph.edges
         logit = self._directed_logits(source_x, target_x, edges.index, edges.num_targets, graph.attr)
         if not self.symmetric:
@@ -398,7 +356,7 @@ class LongTailDenoiseConv(MessagePassing):
     ) -> Tensor:
         # In half precision, scores would tie at 1 and degrees would stop counting.
         stored = self.score_out.weight.dtype
-        with torch.autocast("cpu" if start.is_meta else start.device.type, enabled=False):
+        with without_autocast(start):
             left = self.score_source(start.to(stored)).to(torch.promote_types(stored, torch.float32))
             right = (
                 left.new_zeros(num_ends, left.size(1)) if end is None else self.score_target(end.to(stored))
@@ -414,7 +372,7 @@ class LongTailDenoiseConv(MessagePassing):
         hidden = left.index_select(0, edge_index[0]) + right.index_select(0, edge_index[1]) + middle
         return (F.leaky_relu(hidden, NEGATIVE_SLOPE) * weight).sum(1) + bias
 
-    def _edge_loss(self, graph: _Graph, batch: OptBatch) -> Tensor:
+    def _edge_loss(self, graph: Graph, batch: OptBatch) -> Tensor:
         edges = graph.edges
         graph.x = graph.x[0].detach(), None if graph.x[1] is None else graph.x[1].detach()
         graph.attr = None if graph.attr is None else graph.attr.detach()
@@ -425,19 +383,17 @@ class LongTailDenoiseConv(MessagePassing):
         weight = self._weighted(graph, torch.ones_like(real)).detach()
         return (weight * (F.softplus(-real) + F.softplus(random))).sum() / weight.sum().clamp(min=1e-12)
 
-    def _self_term_loops(self, graph: _Graph) -> OptTensor:
+    def _self_term_loops(self, graph: Graph) -> OptTensor:
         return graph.loops if self.root_weight else None
 
-    def _weighted(self, graph: _Graph, values: Tensor) -> Tensor:
+    def _weighted(self, graph: Graph, values: Tensor) -> Tensor:
         """``values`` times the edges' weights, and 0 for the loops that the self term stands for."""
         if graph.edges.weight is not None:
             values = values * graph.edges.weight.to(values.dtype)
         loops = self._self_term_loops(graph)
         return values if loops is None else values.masked_fill(loops, 0)
 
-    def _degrees_before_cut(
-        self, graph: _Graph, keep: Tensor, dtype: torch.dtype
-    ) -> tuple[Tensor, OptTensor]:
+    def _degrees_before_cut(self, graph: Graph, keep: Tensor, dtype: torch.dtype) -> tuple[Tensor, OptTensor]:
         """Each target's own weight, and for a GCN each source's degree. ``targets`` must not change them."""
         edges = graph.edges
         own_weight = self_weights(edges, graph.loops, dtype) * self.root_weight
@@ -450,10 +406,10 @@ class LongTailDenoiseConv(MessagePassing):
         )
         return own_weight, degrees(self._weighted(graph, keep.to(dtype)), edges.source, start)
 
-    def _plan(self, graph: _Graph) -> tuple[bool, bool]:
+    def _plan(self, graph: Graph) -> tuple[bool, bool]:
         """Whether to sum with no tensor of messages, and whether the edges must be sorted for that."""
         count = graph.edges.index.size(1)
-        if not (self._may_fuse() and self._may_wait(graph.x[0])):
+        if not (self._may_fuse() and may_wait(graph.x[0], self.validate)):
             return False, False
         if sums_any_order(self.score_out.weight, count):
             return True, False
@@ -461,7 +417,7 @@ class LongTailDenoiseConv(MessagePassing):
         return large, large
 
     def _gather(
-        self, given: Adj, graph: _Graph, x: Tensor, weight: Tensor, keep: Tensor, fused: bool
+        self, given: Adj, graph: Graph, x: Tensor, weight: Tensor, keep: Tensor, fused: bool
     ) -> Tensor:
         edges = graph.edges
         adj, size = edges.index, (edges.num_sources, edges.num_targets)

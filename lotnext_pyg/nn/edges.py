@@ -1,6 +1,7 @@
 """Each of PyG's edge formats as one checked list of edges."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,14 @@ from lotnext_pyg.ops.backends import is_transformed
 def is_eager() -> bool:
     """False while a graph is being captured, when no branch may depend on a tensor's values."""
     return not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
+def without_autocast(x: Tensor) -> AbstractContextManager[object]:
+    """A context in which work on the device of ``x`` keeps its dtype."""
+    device = "cpu" if x.is_meta else x.device.type
+    if is_eager() and not torch.is_autocast_enabled(device):
+        return nullcontext()  # much quicker to enter
+    return torch.autocast(device, enabled=False)
 
 
 @dataclass
@@ -60,29 +69,31 @@ class Edges:
     def check_values(self) -> None:
         if self.index.size(1) == 0:
             return
-        for side, index, count in (
-            ("source", self.source, self.num_sources),
-            ("target", self.target, self.num_targets),
-        ):
-            # Read as unsigned, a negative index is too large, so one pass of NumPy's clears a sound side.
-            if (
-                index.device.type == "cpu"
-                and not is_transformed()
-                and index.numpy().view(np.uint64).max() < count
-            ):
-                continue
-            low, high = (int(end) for end in index.aminmax())
-            if low < 0 or high >= count:
-                raise IndexError(
-                    f"'edge_index' has the {side} index {low if low < 0 else high}, "
-                    f"but there are {count} {side} nodes"
-                )
+        if self.index.is_cpu and not is_transformed():
+            # Read as unsigned, a negative index is too large, so one pass of NumPy's clears sound edges.
+            source, target = self.index.numpy().view(np.uint64)
+            if source.max() >= self.num_sources or target.max() >= self.num_targets:
+                self._check_indices()
+        else:
+            self._check_indices()
         if self.weight is not None:
             lightest, heaviest = (float(end) for end in self.weight.detach().aminmax())
             if not (math.isfinite(lightest) and math.isfinite(heaviest)):
                 raise ValueError("'edge_weight' has a value that is not finite")
             if lightest < 0:
                 raise ValueError(f"'edge_weight' has the negative value {lightest:g}")
+
+    def _check_indices(self) -> None:
+        for side, index, count in (
+            ("source", self.source, self.num_sources),
+            ("target", self.target, self.num_targets),
+        ):
+            low, high = (int(end) for end in index.aminmax())
+            if low < 0 or high >= count:
+                raise IndexError(
+                    f"'edge_index' has the {side} index {low if low < 0 else high}, "
+                    f"but there are {count} {side} nodes"
+                )
 
 
 def read_edges(adj: Adj, weight: OptTensor, size: Size, x: tuple[Tensor, OptTensor], reverse: bool) -> Edges:

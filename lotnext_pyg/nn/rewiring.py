@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
+from lotnext_pyg.nn.arrays import Array, arange, at_least, at_most, bin_sums, namespace, take
 from lotnext_pyg.nn.edges import is_eager
-from lotnext_pyg.ops.backends import is_transformed
 
 _HASHES = 1 << 31
+_LOW_BITS = (1 << 14) - 1
 
 
 def rewired_targets(index: Tensor, graph: OptTensor) -> Tensor:
@@ -25,12 +26,12 @@ def rewired_targets(index: Tensor, graph: OptTensor) -> Tensor:
 class Sample(NamedTuple):
     """S edges, and S random pairs: the source of each of those edges with the target of its partner."""
 
-    edges: Tensor  # [S] positions
-    partners: Tensor  # [S] positions
-    valid: Tensor  # [2, S]: which of the edges, and which of the pairs, count
+    edges: Array  # [S] positions
+    partners: Array  # [S] positions
+    valid: Array  # [2, S]: which of the edges, and which of the pairs, count
 
 
-def sample_pairs(index: Tensor, loops: OptTensor, graph: OptTensor, count: int) -> Sample:
+def sample_pairs(index: Array, loops: Array | None, graph: Array | None, count: int) -> Sample:
     """A sample that draws no random number, and does not depend on the order of the edges.
 
     Args:
@@ -39,50 +40,70 @@ def sample_pairs(index: Tensor, loops: OptTensor, graph: OptTensor, count: int) 
         graph: ``[E]``: each edge's graph in a batch. Partners are of one graph.
         count: The most edges to take.
     """
-    keys = _hashes(index[0], index[1])
+    xp = namespace(index)
+    source, target = index[0], index[1]
+    keys = _hashes(source, target)
     if loops is not None:
-        keys = keys + loops * _HASHES
-    if is_eager():
-        edges = _argsort(keys)[:count]
-    else:  # no shape may depend on the number of edges
-        edges = keys.argsort()[torch.arange(count, device=keys.device).clamp(max=keys.size(0) - 1)]
-    nth = torch.arange(edges.size(0), device=index.device)
-    sampled = keys.index_select(0, edges).where(nth < index.size(1), _HASHES)
+        keys = xp.where(loops, keys + _HASHES, keys)
+    edges = _smallest(keys, count)
+    nth = arange(edges.shape[0], like=index)
+    sampled = xp.where(nth < index.shape[1], take(keys, edges), _HASHES)
     present = sampled < _HASHES
     single = present & _is_single(sampled)  # a repeated edge would agree with its own copy
 
     if graph is None:
-        start, size = nth[:1], present.sum().clamp(min=1)
+        start, size = nth[:1], at_least(present.sum(), 1)
     else:
-        group, order = (graph[edges].where(present, _HASHES) * count + nth).sort()
-        group = torch.cat([nth[:1], (group[1:] // count != group[:-1] // count).cumsum(0)])
-        sizes = torch.zeros_like(nth).scatter_add(0, group, torch.ones_like(nth))
+        group = xp.where(present, graph[edges], _HASHES)
+        order = (group * count + nth).argsort()
+        edges, single, group = edges[order], single[order], group[order]
+        group = xp.concatenate([nth[:1], (group[1:] != group[:-1]).cumsum(0)])
+        sizes = bin_sums(group, xp.ones_like(nth), nth.shape[0])
         start, size = (sizes.cumsum(0) - sizes)[group], sizes[group]
-        edges, single = edges[order], single[order]
-    partners = edges.index_select(0, start + (nth - start + size // 2) % size)
+    partners = take(edges, start + (nth - start + size // 2) % size)
 
     # In a dense graph, many rewired pairs are edges too.
-    pairs = _hashes(index[0].index_select(0, edges), index[1].index_select(0, partners))
-    together = torch.cat([pairs.where(single, _HASHES), keys])
-    order = _argsort(together)
-    is_new = torch.zeros_like(order).scatter(0, order, _is_single(together.index_select(0, order)).long())
-    return Sample(edges, partners, torch.stack([single, single & (is_new.index_select(0, nth) > 0)]))
+    pairs = _hashes(take(source, edges), take(target, partners))
+    is_new = _occurs_once(xp.where(single, pairs, _HASHES), keys)
+    return Sample(edges, partners, xp.stack([single, single & is_new]))
 
 
-def _hashes(source: Tensor, target: Tensor) -> Tensor:
+def _hashes(source: Array, target: Array) -> Array:
     mixed = (source * 1_540_483_477 + target * 668_265_263) & (_HASHES - 1)
     return (mixed * (2 * mixed + 1)) & (_HASHES - 1)
 
 
-def _is_single(rising: Tensor) -> Tensor:
-    differs = rising != rising.roll(1)
-    return differs & differs.roll(-1)
+def _is_single(rising: Array) -> Array:
+    ring = namespace(rising).concatenate([rising[-1:], rising, rising[:1]])
+    return (rising != ring[:-2]) & (rising != ring[2:])
 
 
-def _argsort(keys: Tensor) -> Tensor:
-    if not is_eager() or keys.device.type != "cpu" or is_transformed():
-        return keys.argsort()
-    # With the position in the low bits, NumPy's plain sort does it, many times as fast as torch.
-    packed = keys.numpy().view(np.uint64) << 32 | np.arange(len(keys), dtype=np.uint64)
-    packed.sort()
-    return torch.from_numpy(packed.astype(np.uint32).astype(np.int64))
+def _smallest(keys: Array, count: int) -> Array:
+    """The positions of the ``count`` smallest of these 32-bit keys, from the smallest on."""
+    if not is_eager():  # no shape may depend on the number of edges
+        return keys.argsort()[at_most(arange(count, like=keys), keys.shape[0] - 1)]
+    if isinstance(keys, Tensor):
+        return keys.argsort()[:count]
+    # With the position in the low bits, NumPy's plain sort does it, many times as fast as its argsort.
+    packed = keys.view(np.uint64) << 32 | np.arange(len(keys), dtype=np.uint64)
+    if len(packed) > count:
+        packed.partition(count)
+    return np.sort(packed[:count]).astype(np.uint32).astype(np.int64)
+
+
+def _occurs_once(keys: Array, others: Array) -> Array:
+    """Which of these 32-bit keys has no copy, among them or among the ``others``."""
+    together = namespace(keys).concatenate([keys, others])
+    if isinstance(keys, Tensor):
+        rising, order = together.sort()
+        once = torch.zeros_like(order).scatter(0, order, _is_single(rising).long())
+        return take(once, arange(keys.shape[0], like=keys)) > 0
+    rising = np.sort(together.astype(np.uint32))
+    repeated = rising[1:][rising[1:] == rising[:-1]]
+    # Few keys repeat, so their low bits clear most of the rest without a search.
+    is_suspect = np.zeros(_LOW_BITS + 1, bool)
+    is_suspect[repeated & _LOW_BITS] = True
+    suspects = np.flatnonzero(is_suspect.take(keys & _LOW_BITS))
+    once = np.ones(len(keys), bool)
+    once[suspects] = repeated.take(repeated.searchsorted(keys[suspects]), mode="clip") != keys[suspects]
+    return once

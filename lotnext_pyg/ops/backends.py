@@ -77,7 +77,7 @@ class _TritonOrPortable:
 
 
 def _fastest(x: Tensor) -> str:
-    if x.dtype == torch.float32 and x.device.type == "cpu":
+    if x.dtype == torch.float32 and x.is_cpu:
         return "numba"
     if x.dtype == torch.float32 and x.is_cuda and x.size(-1) <= _TRITON_WIDTH and _runs_triton(x.device):
         return "portable" if _triton_failed else "triton"
@@ -98,7 +98,7 @@ def is_transformed(*values: Tensor) -> bool:
     return (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or any(torch._C._functorch.is_legacy_batchedtensor(one) for one in values)
+        or any(map(torch._C._functorch.is_legacy_batchedtensor, values))
     )
 
 
@@ -107,7 +107,12 @@ def edge_kernels(x: Tensor, edges: int) -> Any:
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or _forced == "portable" or is_transformed(x):
         return None
     serves = _fastest(x) == "numba" and (edges >= _KERNEL_EDGES or _forced == "numba")
-    return import_module("lotnext_pyg.ops.cpu.edges") if serves else None
+    return _edge_module() if serves else None
+
+
+@cache
+def _edge_module() -> Any:
+    return import_module("lotnext_pyg.ops.cpu.edges")  # it loads Numba
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from torch_geometric.utils import is_undirected
 from lotnext_pyg import LongTailDenoiseConv
 from lotnext_pyg.nn.agreement import neighbor_tables, pair_cosines
 from lotnext_pyg.nn.edges import Edges
+from lotnext_pyg.nn.rewiring import sample_pairs
 from lotnext_pyg.ops import use_backend
 
 
@@ -32,7 +33,7 @@ def test_cosines_against_plain_loops(widths, backend):
     with use_backend(backend):
         tables = neighbor_tables(sources, targets, Edges(index, None, 9, 9), None)
         assert_close(
-            pair_cosines(tables, index, index[:, partner]), torch.tensor(expected), atol=1e-5, rtol=1e-4
+            pair_cosines(tables, index, index[:, partner]).T, torch.tensor(expected), atol=1e-5, rtol=1e-4
         )
 
 
@@ -79,6 +80,38 @@ def test_scores_draw_no_random_number_and_ignore_order_scale_and_back_end():
     edges = Edges(edge_index, None, 800, 800)
     plain, scaled = (conv.agreement((one, one), edges, None, None, False) for one in (x, 1e4 * x + 5))
     assert_close(plain, scaled, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize(
+    ("nodes", "edges"), [(3, 1), (9, 2), (12, 200), (90, 300), (200, 9000), (10**5, 900)]
+)
+def test_numpy_and_torch_take_the_same_sample(nodes, edges, batched):
+    index = torch.randint(nodes, (2, edges), generator=torch.Generator().manual_seed(edges))
+    inputs = index, index[0] == index[1], index[0] % 3 if batched else None
+    of_torch = sample_pairs(*inputs, 256)
+    of_numpy = sample_pairs(*(None if one is None else one.numpy() for one in inputs), 256)
+    assert of_torch.valid.tolist() == of_numpy.valid.tolist()
+    for expected, actual in zip(of_torch[:2], of_numpy[:2], strict=True):  # copies of an edge may swap
+        assert index[:, expected].equal(index[:, actual])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("nodes", [48, 400])
+def test_numpy_and_torch_calibrate_alike(nodes, dtype, monkeypatch):
+    graphs = [communities(nodes=nodes, classes=4) for _ in range(2)]
+
+    def results():
+        scorer = LongTailDenoiseConv(32, 4).to(dtype).agreement
+        log_odds = [
+            scorer((x.to(dtype),) * 2, Edges(index, None, nodes, nodes), None, None, True)
+            for x, index, _ in graphs
+        ]
+        return log_odds, list(scorer.buffers())
+
+    of_numpy = results()
+    monkeypatch.setattr("lotnext_pyg.nn.agreement_scorer.to_arrays", lambda *tensors: tensors)
+    assert_close(of_numpy, results(), atol=2e-3, rtol=1e-3)
 
 
 def test_symmetric_pruning():

@@ -1,7 +1,6 @@
 """The dot products behind ``nn.agreement``, with no tensor of a row for each edge."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lotnext_pyg.jit import in_parallel, kernel, share, thread_count
@@ -14,9 +13,9 @@ _LINE = 16  # floats in a cache line
 
 def pair_cosines(tables: tuple[Tensor, ...], first: Tensor, second: Tensor, floor: float) -> Tensor:
     """As ``nn.agreement.pair_cosines``. The indices must have been checked."""
-    out = torch.empty(first.size(1), 4)
+    out = tables[0].new_empty(4, first.size(1))
     arrays = (values.contiguous().numpy() for values in (*tables, first, second, out))
-    workers = thread_count() if len(out) * tables[0].size(1) >= _THREADED_VALUES else 1
+    workers = thread_count() if first.size(1) * tables[0].size(1) >= _THREADED_VALUES else 1
     in_parallel(_cosines, workers, *arrays, np.float32(floor))
     return out
 
@@ -35,7 +34,7 @@ def _cosines(
     workers: int,
 ) -> None:
     source_width, target_width = source_x.shape[1], target_x.shape[1]
-    start, stop = share(len(out), worker, workers)
+    start, stop = share(out.shape[1], worker, workers)
     for pair in range(np.uintp(start), np.uintp(stop)):
         coming = min(np.int64(pair) + _AHEAD, stop - 1)
         for at in range(0, min(source_width, 128), _LINE):
@@ -69,7 +68,7 @@ def _cosines(
                 target_norm += v * v
         source_scale = np.float32(1) / np.sqrt(source_norm + floor)
         target_scale = np.float32(1) / np.sqrt(target_norm + floor)
-        out[pair, 0] = at_source * source_scale
-        out[pair, 1] = at_target * target_scale
-        out[pair, 2] = ends
-        out[pair, 3] = around * source_scale * target_scale
+        out[0, pair] = at_source * source_scale
+        out[1, pair] = at_target * target_scale
+        out[2, pair] = ends
+        out[3, pair] = around * source_scale * target_scale

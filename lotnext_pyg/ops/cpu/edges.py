@@ -30,7 +30,7 @@ def _check_lengths(*per_edge: Tensor) -> None:
 
 
 def _arrays(*tensors: Tensor) -> list[np.ndarray]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+    return [tensor.contiguous().numpy(force=True) for tensor in tensors]
 
 
 def _whole_vectors(*tensors: Tensor) -> list[Tensor]:
