@@ -104,6 +104,6 @@ def _occurs_once(keys: Array, others: Array) -> Array:
     is_suspect = np.zeros(_LOW_BITS + 1, bool)
     is_suspect[repeated & _LOW_BITS] = True
     suspects = np.flatnonzero(is_suspect.take(keys & _LOW_BITS))
-    once = np.ones(len(keys), bool)
-    once[suspects] = repeated.take(repeated.searchsorted(keys[suspects]), mode="clip") != keys[suspects]
-    return once
+    is_once = np.ones(len(keys), bool)
+    is_once[suspects] = repeated.take(repeated.searchsorted(keys[suspects]), mode="clip") != keys[suspects]
+    return is_once
