@@ -8,7 +8,7 @@ from pathlib import Path
 from measure import Targets, machine
 
 QUICK = ("loss", "layer", "step", "serving", "commands")
-SLOW = ("whole_run", "rehearsal", "scale", "awkward", "sizes")
+SLOW = ("whole_run", "rehearsal", "scale", "awkward", "sizes", "reading")
 
 
 def main() -> None:

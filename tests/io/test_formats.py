@@ -61,6 +61,15 @@ def workbook(**sheets):
     return "a.xlsx"
 
 
+def with_rows(xml):
+    with zipfile.ZipFile(workbook(a=[list(PLAIN)])) as book:
+        parts = {
+            name: book.read(name).decode().replace("</sheetData>", xml + "</sheetData>")
+            for name in book.namelist()
+        }
+    return zipped(parts, "a.xlsx")
+
+
 def assert_reads_as_rows(source, **options):
     table = read_checkins(source, **options).select(*ROWS[0]).cast({"user": pl.String, "poi": pl.String})
     assert_frame_equal(table, read_checkins(pl.DataFrame(ROWS)))
@@ -216,6 +225,7 @@ def test_places_beside_libcity_recbole_and_yelp():
     save("t.geo", lines("geo_id,type,coordinates", '{poi},Point,"[{lon}, {lat}]"', places))
     header = "dyna_id,type,time,entity_id,location"
     assert_reads_as_rows(save("t.dyna", lines(header, "0,trajectory,{time},{user},{poi}", ROWS)))
+    assert_reads_as_rows(".")
     save("t.item", lines("item_id:token\tlatitude:float\tlongitude:float", "{poi}\t{lat}\t{lon}", places))
     header = "user_id:token\titem_id:token\ttimestamp:float"
     assert_reads_as_rows(save("t.train.inter", lines(header, "{user}\t{poi}\t{time}", ROWS)))
@@ -265,6 +275,12 @@ def test_google_timeline():
         (lambda: save("a.json", "[" * 200_000), "nested too deeply"),
         (lambda: save("a.json", "[" + "[]," * 2_100_000 + "[]]"), "tiny values"),
         (lambda: save("a.json", json.dumps([{f"k{row}": 1} for row in range(2000)])), "different fields"),
+        (lambda: [{}] * 6000 + [{"a": dict.fromkeys(range(990))}], "no fields in common"),
+        (
+            lambda: with_rows('<row r="1048576">' + "<c/>" * 900 + "<c><v>1</v></c></row>"),
+            "far from the table",
+        ),
+        (lambda: with_rows("<row/>" * 1_100_000), "more rows than the limit"),
         (lambda: save("a.json", "[1, 2]"), "named fields"),
         (lambda: save("a.json", "[]"), "empty"),
         (lambda: save("a.json", b'[{"user": "\xe9"}]'), "--encoding"),

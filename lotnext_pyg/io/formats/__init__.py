@@ -63,6 +63,14 @@ def read_frame(source: Any, chosen: Mapping[str, str]) -> pl.DataFrame:
 
 def companion_places(path: Path) -> Path | None:
     """The table of POIs that a format keeps beside its check-ins, if it is there."""
+    if path.is_dir():
+        found = {
+            companion_places(file)
+            for suffix in _COMPANIONS
+            for file in path.glob(f"*{suffix}")
+            if file.is_file()
+        }
+        return found.pop() if len(found) == 1 else None
     if path.suffix not in _COMPANIONS:
         return None
     stems = (path.stem, re.sub(r"\.[^.]+$", "", path.stem))  # town.item serves town.train.inter

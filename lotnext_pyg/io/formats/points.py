@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 import polars as pl
+from polars.datatypes import DataTypeClass
 
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.io.columns import candidates, plain
@@ -49,9 +50,11 @@ def with_degrees(frame: pl.DataFrame, chosen: Mapping[str, str], origin: str) ->
 
 def _spelling(frame: pl.DataFrame, name: str) -> pl.Expr | None:
     """A column as the text that points would have, if its type can hold any."""
-    values, dtype = pl.nth(frame.get_column_index(name)), frame.schema[name]
+    values = pl.nth(frame.get_column_index(name))
+    dtype: pl.DataType | DataTypeClass = frame.schema[name]
     if isinstance(dtype, pl.BaseExtension):
-        values, dtype = values.ext.storage(), dtype.ext_storage()
+        values = values.ext.storage()
+        dtype = dtype.ext_storage()
     if dtype == pl.Binary:
         return values.bin.encode("hex")
     if name == "coordinates" and dtype == pl.String and "geo_id" in frame:  # LibCity's [lon, lat]

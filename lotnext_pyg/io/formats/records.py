@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime
-from itertools import chain
+from itertools import chain, repeat
 from numbers import Number
+from operator import is_not
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -36,9 +37,14 @@ def from_records(records: Sequence[Any], chosen: Mapping[str, str], origin: str)
             for one in records
         ]
     columns = {}
+    filled = sum(map(len, records))
     for name, values in _fields(records, "", _DEPTH, origin):
         columns[name] = column(name, values, chosen)
         check_width(len(columns), origin)
+        if "." in name:
+            filled += sum(map(is_not, values, repeat(None)))
+        if limits.is_too_sparse(len(columns) * len(records), filled):
+            raise InputError(f"{origin} is no table: its rows have almost no fields in common")
     return pl.DataFrame(columns)
 
 
@@ -50,8 +56,6 @@ def check_width(fields: int, origin: str) -> None:
 def _fields(records: Sequence[dict], prefix: str, depth: int, origin: str) -> Iterator[tuple[str, list[Any]]]:
     keys = dict.fromkeys(chain.from_iterable(records))
     check_width(len(keys), origin)
-    if not prefix and limits.is_too_sparse(len(keys) * len(records), sum(map(len, records))):
-        raise InputError(f"{origin} is no table: its rows have almost no fields in common")
     for key in keys:
         name = f"{prefix}{key}"
         values = [record.get(key) for record in records]

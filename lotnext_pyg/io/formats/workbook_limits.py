@@ -9,9 +9,10 @@ import polars as pl
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.io import limits
 
+_SHEET_ROWS = 1 << 20  # the format's own limit
 _TAG = r"<(?:\w+:)?"
 _ROW_NUMBER = r"""^[^>]*\sr\s*=\s*["'](\d+)"""
-_CELL = _TAG + r"c(?:\s[^>]*)?>"
+_CELL = _TAG + r"c(?:[\s/][^>]*)?>"
 # A cell that has only a style closes itself, and is not decoded.
 _FILLED_CELL = _TAG + r"c(?:\s[^>]*[^/])?>"
 _ADDRESSED_CELL = _TAG + r"""c\s(?:[^>]*\s)?r\s*=\s*["'][A-Za-z]+\d+["']"""
@@ -26,16 +27,16 @@ def check_workbook(path: Path, content: IO[bytes]) -> None:
     lengths = pl.Series([0], dtype=pl.Int64)
     for name, xml in parts.items():
         if name.endswith("sharedstrings.xml"):
-            lengths = (
-                xml.str.split(_TAG + r"si\b", literal=False).explode()[1:].str.len_bytes().cast(pl.Int64)
-            )
+            lengths = _split(xml, "si")[1:].str.len_bytes().cast(pl.Int64)
             stated = xml.str.extract(r"""uniqueCount\s*=\s*["'](\d+)""").cast(pl.Float64).item()
             limits.check_size(path, int(stated or 0), limits.MAX_DOCUMENT_BYTES)
     spanned = filled = repeated = 0
     for xml in parts.values():
         if not xml.str.contains(_TAG + "sheetData").item():
             continue
-        rows = xml.str.split(_TAG + r"row\b", literal=False).explode()
+        if xml.str.count_matches(_TAG + r"row\b").item() > _SHEET_ROWS:
+            raise InputError(f"{path} has a sheet with more rows than the limit of {_SHEET_ROWS:,}")
+        rows = _split(xml, "row")
         height, width, count = _extent(rows)
         spanned += height * width
         filled += count
@@ -55,6 +56,10 @@ def _xml(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> pl.Series:
     with archive.open(member) as file:
         # Asking for no more than the stated size keeps a false one from unpacking further.
         return pl.Series([file.read(member.file_size).decode(errors="replace")])
+
+
+def _split(xml: pl.Series, tag: str) -> pl.Series:
+    return pl.select(pl.lit(xml).str.split(rf"{_TAG}{tag}\b", literal=False).explode()).to_series()
 
 
 def _extent(rows: pl.Series) -> tuple[int, int, int]:
