@@ -17,9 +17,12 @@ from lotnext_pyg.errors import InputError
 if TYPE_CHECKING:
     import polars as pl
 
+    from lotnext_pyg.io.options import ReadingOptions
     from lotnext_pyg.predictor.prepared import Prepared
 
-Data = Annotated[str, Argument(help="Check-ins: a CSV, TSV or Parquet file, a folder or a glob.")]
+Data = Annotated[
+    str, Argument(help="Check-ins: a file (CSV, Parquet, JSON, xlsx and more), a folder or a glob.")
+]
 RunFolder = Annotated[Path, Argument(help="A saved run.")]
 Device = Annotated[str, Option(help="auto (a usable CUDA card, else the CPU), cpu, cuda or cuda:N.")]
 Seed = Annotated[int, Option(min=0, max=2**63 - 1, help="One seed gives one result on a CPU.")]
@@ -56,7 +59,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 @dataclass(frozen=True)
 class Reading:
     columns: Annotated[
-        str | None, Option(metavar="ROLE=NAME,...", help="As in user=Member,time=Day+Clock.")
+        str | None, Option(metavar="ROLE=NAME,...", help="As in user=Member,poi=X+Y,time=Day+Clock.")
     ] = None
     pois: Annotated[str | None, Option(metavar="FILE", help="A table of each POI's coordinates.")] = None
     timezone: Annotated[str | None, Option(help="Where the check-ins were made, as in Europe/Paris.")] = None
@@ -64,15 +67,18 @@ class Reading:
     encoding: Annotated[str | None, Option(help="The text encoding, if not UTF-8.")] = None
     skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Drop and count unreadable rows.")] = False
 
-    def read(self, data: str, timezone: str | None = None) -> "pl.DataFrame":
-        from lotnext_pyg.io import read_checkins
+    def read(self, data: str, remembered: "ReadingOptions | None" = None) -> "pl.DataFrame":
+        from lotnext_pyg.io.options import ReadingOptions
+        from lotnext_pyg.io.reader import read_table
 
         pairs = [pair.partition("=") for pair in self.columns.split(",")] if self.columns else []
         if not all(equals for _, equals, _ in pairs):
             raise InputError(f"Cannot read --columns {self.columns}: write it as user=Member,poi=Shop")
         columns = {role.strip(): name.strip() for role, _, name in pairs}
-        options: dict[str, Any] = vars(self) | {"columns": columns, "timezone": self.timezone or timezone}
-        return read_checkins(data, **options)
+        options = ReadingOptions(
+            columns=columns, timezone=self.timezone, time_format=self.time_format, encoding=self.encoding
+        )
+        return read_table(data, options, remembered, pois=self.pois, skip_bad_rows=self.skip_bad_rows)
 
 
 @dataclass(frozen=True)
@@ -90,12 +96,18 @@ class Splitting(Filtering):
     ] = None
 
     def prepare(self, data: str, reading: Reading) -> "Prepared":
+        from lotnext_pyg.io.options import ReadingOptions
         from lotnext_pyg.predictor.prepared import prepare
 
+        train = reading.read(data)
         files = {"validation": self.validation, "test": self.test}
-        tables = {part: reading.read(file) for part, file in files.items() if file is not None}
+        tables = {
+            part: reading.read(file, ReadingOptions.of(train))
+            for part, file in files.items()
+            if file is not None
+        }
         options: dict[str, Any] = vars(self) | tables
-        return prepare(reading.read(data), **options)
+        return prepare(train, **options)
 
 
 def _read_config(path: Path) -> dict[str, Any]:

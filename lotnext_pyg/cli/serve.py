@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -40,9 +41,11 @@ def evaluate(
     if ranks is not None:
         write_table(scored.table, ranks)
     if as_json:
-        print(json.dumps(scored.metrics | {"markov": scored.markov}, indent=2))
+        print(json.dumps(scored.summary, indent=2))
     else:
         part = "later check-ins" if later else "the held-out part"
+        if scored.left_out:
+            part += f" ({scored.left_out:,} left out as not later)"
         print(f"Protocol {trained['protocol']}, on {part}; {predictor.run.model.num_pois:,} POIs ranked.\n")
         print(metrics_table({trained["model"]: scored.metrics, "markov": scored.markov}))
 
@@ -100,6 +103,7 @@ def predict(
 
 def update(run: RunFolder, data: Data, reading: Reading, model: OwnModel = None) -> None:
     """Add new check-ins to a saved run, with no training."""
+    from lotnext_pyg.io.columns import NoRowsError
     from lotnext_pyg.predictor import NextPOI
 
     with NextPOI.editing(run, model=model) as predictor:
@@ -109,7 +113,8 @@ def update(run: RunFolder, data: Data, reading: Reading, model: OwnModel = None)
                 "predict` instead"
             )
         before = len(predictor.run.history)
-        predictor.update(reading.read(data, predictor.run.times.timezone))
+        with suppress(NoRowsError):
+            predictor.update(_read_later(data, reading, predictor))
     print(f"Added {len(predictor.run.history) - before:,} check-ins to {run}")
 
 
@@ -139,7 +144,16 @@ def _open(
     from lotnext_pyg.predictor import NextPOI
 
     predictor = NextPOI.load(run, device=device, model=model)
-    return predictor, None if data is None else reading.read(data, predictor.run.times.timezone)
+    return predictor, None if data is None else _read_later(data, reading, predictor)
+
+
+def _read_later(data: str, reading: Reading, predictor: "NextPOI") -> "pl.DataFrame":
+    from lotnext_pyg.io.options import ReadingOptions
+
+    table = reading.read(data, predictor.run.remembered)
+    table = predictor.run.times.conform(table, reading.skip_bad_rows)
+    ReadingOptions().attach_to(table)  # its columns are settled
+    return table
 
 
 def _ids(given: str | None) -> list[str] | None:

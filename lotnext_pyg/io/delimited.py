@@ -11,13 +11,14 @@ from pathlib import Path
 import polars as pl
 
 from lotnext_pyg.errors import InputError, InputWarning
-from lotnext_pyg.io.columns import LAYOUTS, candidates
+from lotnext_pyg.io.columns import LAYOUTS, PLACE_ROLES, NoRowsError, candidates
 from lotnext_pyg.io.limits import MAX_LINE_BYTES, read_bytes
 from lotnext_pyg.io.times import LOOKS_LIKE_TIME
 
 # Added to the file's own columns.
 LINE, SURPLUS = "\0line", "\0surplus"
 _SAMPLE_LINES = 60
+_TIME_DIGITS = 6  # as in 1/5/2024
 _CELL_PATTERNS = {
     "time": LOOKS_LIKE_TIME,
     "lat": r"\W?\d+([.,]\d+)?([eE].?\d+)?$",
@@ -41,7 +42,7 @@ def read_delimited(
     content = read_bytes(path)
     head = _decode(content[: 2 * MAX_LINE_BYTES], encoding or "utf-8", path, "replace").removeprefix("\ufeff")
     if not head.strip():
-        raise InputError(f"{path} is empty")
+        raise NoRowsError(f"{path} is empty")
     if "\0" in head[:1000]:
         raise InputError(f"Cannot read {path} as text. Save it as CSV in UTF-8, or give its --encoding")
     ending = "\n" if "\n" in head else "\r"
@@ -71,14 +72,18 @@ def read_delimited(
             extra_columns="ignore",
             truncate_ragged_lines=True,
         )
+    except pl.exceptions.NoDataError:
+        raise NoRowsError(f"{path} is empty: it has no rows") from None
     except pl.exceptions.PolarsError as error:
         reason = str(error).splitlines()[0]
-        advice = (
-            "Save it as UTF-8, or give its --encoding"
-            if "utf-8" in reason.lower()
-            else "Check its quotation marks"
-        )
+        if "utf-8" in reason.lower():
+            advice = "Save it as UTF-8, or give its --encoding"
+        else:
+            _require_paired_quotes(content, ending, table, chosen, path)
+            advice = "Check its quotation marks"
         raise InputError(f"Cannot read {path}: {reason[:200]}. {advice}") from None
+    if quoted and skipped + len(cells) < content.count(ending.encode()) + (content[-1:] != ending.encode()):
+        _require_paired_quotes(content, ending, table, chosen, path)
     line = pl.int_range(pl.len(), dtype=pl.UInt32) + skipped + 1
     if quoted:
         breaks = pl.sum_horizontal(pl.all().str.count_matches(ending, literal=True))
@@ -104,6 +109,46 @@ def _is_quoted(content: bytes, separator: str) -> bool:
     return b'"' in content and re.search(opening + closing, content + b"\n" * bool(closing)) is not None
 
 
+def _require_paired_quotes(
+    content: bytes, ending: str, table: _Table, chosen: Mapping[str, str], path: Path
+) -> None:
+    """Refuse a quotation mark that never closes, or that would make one cell of whole rows."""
+    lines = content.split(ending.encode())
+    times = candidates("time", table.names, chosen)
+    first_time = table.names.index(times[0]) if times else 0
+
+    def is_row(line: bytes) -> bool:
+        cells = line.decode(errors="replace").split(table.separator)
+        has_time = not times or any(_digits(cell) >= _TIME_DIGITS for cell in cells[first_time:])
+        return len(cells) >= len(table.names) and has_time
+
+    opened = None
+    for number in range(table.title_lines, len(lines)):
+        if opened is not None and is_row(lines[opened]) and is_row(lines[number]):
+            break
+        if lines[number].count(b'"') % 2:
+            opened = number if opened is None else None
+    if opened is not None:
+        raise InputError(
+            f"{path}, line {opened + 1}: a quotation mark is not closed, and would swallow the rows after "
+            f"it: {lines[opened].decode(errors='replace')[:200]!r}. Remove it, or double it in a quoted cell"
+        )
+
+
+def _digits(text: str) -> int:
+    return sum(map(str.isdecimal, text))
+
+
+def _is_header(rows: list[list[str]], chosen: Mapping[str, str]) -> bool:
+    """Whether the first row holds names. A time has several digits, however it is spelled."""
+    first = rows[0]
+    if any(re.match(LOOKS_LIKE_TIME + r"|\W?\d", cell) for cell in first):
+        return False
+    times = candidates("time", first, chosen) if "time" in chosen else []
+    recurs = any(cell and cell == other for row in rows[1:] for cell, other in zip(first, row, strict=False))
+    return not times or not (recurs or _digits("".join(times)) >= 4)
+
+
 def _decode(content: bytes, encoding: str, path: Path, errors: str) -> str:
     try:
         return content.decode(encoding, errors)
@@ -121,9 +166,11 @@ def _find_table(lines: list[str], chosen: Mapping[str, str], keys: tuple[str, ..
     # Commas come last, as they may be decimal ones.
     splits = {separator: split(separator) for separator in "\t;|,"}
     by_position = any(chosen.values()) and all(re.fullmatch(r"[\d+]*", column) for column in chosen.values())
+    by_name = {role: name for role, name in chosen.items() if not name[:1].isdecimal()}
+    roles = keys if "time" in keys else PLACE_ROLES
     for separator, rows in splits.items():
         for number, row in enumerate(rows):
-            if not by_position and sum(bool(candidates(role, row, chosen)) for role in keys) >= 2:
+            if not by_position and sum(bool(candidates(role, row, by_name, keys)) for role in roles) >= 2:
                 return _Table(separator, _distinct(row), number, has_header=True)
 
     filled = {
@@ -133,13 +180,12 @@ def _find_table(lines: list[str], chosen: Mapping[str, str], keys: tuple[str, ..
     if not filled[separator]:
         raise InputError(f"{path} has no table of {', '.join(keys)} with tabs, commas or semicolons between")
     rows, first = filled[separator], filled[separator][0]
-    start, has_header = (
-        splits[separator].index(first),
-        not any(re.match(LOOKS_LIKE_TIME + r"|\W?\d", cell) for cell in first),
-    )
+    start = splits[separator].index(first)
+    has_header = _is_header(rows, chosen)
     width = max(number + 1 for number, cell in enumerate(first) if cell)
     if by_position:
-        return _Table(separator, [str(number + 1) for number in range(len(first))], start, has_header)
+        names = [cell if has_header and cell else str(number) for number, cell in enumerate(first, 1)]
+        return _Table(separator, _distinct(names), start, has_header)
     if has_header:
         return _Table(separator, _distinct(first), start, has_header)
     for layout in LAYOUTS[keys]:

@@ -1,7 +1,8 @@
 """Files, folders, globs and data frames as one frame whose columns are named by role."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from glob import glob
 from pathlib import Path
@@ -10,18 +11,28 @@ from typing import TYPE_CHECKING, Any, Union
 import polars as pl
 
 from lotnext_pyg.errors import InputError
-from lotnext_pyg.io.columns import assign
-from lotnext_pyg.io.delimited import LINE, SURPLUS, read_delimited
+from lotnext_pyg.io import formats
+from lotnext_pyg.io.columns import MissingColumnsError, NoRowsError, assign, plain
+from lotnext_pyg.io.delimited import LINE, SURPLUS
+from lotnext_pyg.io.ids import joined_ids
+from lotnext_pyg.io.options import ReadingOptions
 from lotnext_pyg.io.times import time_column
 
 if TYPE_CHECKING:
     import pandas
 
-Source = Union[str, os.PathLike[str], pl.DataFrame, pl.LazyFrame, "pandas.DataFrame"]
-_TABLE_SUFFIXES = (".parquet", ".csv", ".tsv", ".txt", ".gz", ".inter")
+Source = Union[
+    str,
+    os.PathLike[str],
+    pl.DataFrame,
+    pl.LazyFrame,
+    "pandas.DataFrame",
+    Mapping[str, Any],
+    Sequence[Mapping[str, Any]],
+]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Cells:
     """Values as they were given, with each row's ``part`` (an index into ``places``) and ``line``."""
 
@@ -29,42 +40,115 @@ class Cells:
     origin: str
     places: list[str]  # how to begin naming a row of each part
     time_name: str
+    names: dict[str, str]  # each role's column, as the source names it
+    choices: dict[str, str]  # the `columns` that would read this layout in the same way again
 
     def row_name(self, index: int) -> str:
         """Where a row came from, as in ``visits.csv, line 7``."""
         return f"{self.places[self.frame['part'][index]]} {self.frame['line'][index]}"
 
 
-def load(source: Source, chosen: Mapping[str, str], keys: tuple[str, ...], encoding: str | None) -> Cells:
+def load(
+    source: Source,
+    chosen: Mapping[str, str],
+    keys: tuple[str, ...],
+    encoding: str | None,
+    remembered: ReadingOptions,
+) -> Cells:
+    """The cells of a source. What is ``remembered`` applies to each file that it fits."""
     if isinstance(source, str | os.PathLike):
         origin = os.fspath(source)
-        parts = {str(path): _read_file(path, chosen, keys, encoding) for path in _files(origin)}
+        inputs: list[Any] = list(_files(origin))
     else:
         origin = "The table"
-        parts = {origin: _frame(source)}
-    frames: list[pl.DataFrame] = []
-    places, time_names = [], set()
-    for name, frame in parts.items():
-        found = assign(
-            [column for column in frame.columns if column not in (LINE, SURPLUS)], chosen, keys, name
-        )
-        columns = {role: pl.col(names[0]) for role, names in found.items()}
-        if "time" in keys:
-            columns["time"], time_name = time_column(frame, found["time"], name)
-            time_names.add(time_name)
-        if SURPLUS in frame:
-            columns["surplus"] = pl.col(SURPLUS)
-        line = pl.col(LINE) if LINE in frame else pl.int_range(1, pl.len() + 1, dtype=pl.UInt32)
-        frames.append(
-            frame.with_columns(line.alias(LINE)).select(**columns, line=LINE).with_columns(part=len(frames))
-        )
-        places.append(f"{name}, {'line' if LINE in frame else 'row'}")
-    if len(time_names) > 1 or len({frame.schema.get("time") for frame in frames}) > 1:
+        inputs = [source]
+    parts = []
+    for one in inputs:
+        try:
+            parts.append(_fitting_part(one, chosen, keys, encoding, remembered))
+        except NoRowsError:
+            continue
+    if not parts:
+        raise NoRowsError(f"{origin} is empty: it has no rows")
+    if len({(part.time_name, part.frame.schema.get("time")) for part in parts}) > 1:
         raise InputError(f"The files of {origin} differ in their time column. Read them one by one")
-    frame = pl.concat(frames, how="diagonal_relaxed")
+    frames = [part.frame.with_columns(part=number) for number, part in enumerate(parts)]
+    return Cells(
+        frame=pl.concat(frames, how="diagonal_relaxed"),
+        origin=origin,
+        places=[part.places[0] for part in parts],
+        time_name=parts[0].time_name,
+        names=parts[0].names,
+        choices=parts[0].choices,
+    )
+
+
+def _fitting_part(
+    source: Any,
+    chosen: Mapping[str, str],
+    keys: tuple[str, ...],
+    encoding: str | None,
+    remembered: ReadingOptions,
+) -> Cells:
+    """One file or frame, with those of the remembered columns that it has."""
+    usual = {
+        role: name
+        for role, name in remembered.columns.items()
+        if role not in chosen and name not in chosen.values()
+    }
+
+    def read(columns: Mapping[str, str]) -> Cells:
+        if encoding is None and remembered.encoding is not None:
+            # Text in another encoding is seldom valid UTF-8, whereas UTF-8 passes for most others.
+            with suppress(InputError):
+                return _part(source, {**columns, **chosen}, keys, None)
+        return _part(source, {**columns, **chosen}, keys, encoding or remembered.encoding)
+
+    while True:
+        try:
+            cells = read(usual)
+            break
+        except MissingColumnsError as error:
+            if usual.keys().isdisjoint(error.roles):
+                raise
+            usual = {role: name for role, name in usual.items() if role not in error.roles}
+    # Numbers are remembered for files with no header. If this one has one, its names come first.
+    if any(name[:1].isdecimal() and cells.choices.get(role, name) != name for role, name in usual.items()):
+        with suppress(MissingColumnsError):
+            return read({role: name for role, name in usual.items() if not name})
+    return cells
+
+
+def _part(source: Any, chosen: Mapping[str, str], keys: tuple[str, ...], encoding: str | None) -> Cells:
+    if isinstance(source, Path):
+        origin = str(source)
+        frame = formats.read_file(source, chosen, keys, encoding)
+    else:
+        origin = "The table"
+        frame = formats.read_frame(source, chosen)
     if frame.is_empty():
-        raise InputError(f"{origin} is empty: it has no rows")
-    return Cells(frame, origin, places, "".join(time_names))
+        raise NoRowsError(f"{origin} is empty: it has no rows")
+    found, choices = assign(frame.drop(LINE, SURPLUS, strict=False), chosen, keys, origin)
+    columns = {role: pl.col(names[0]) for role, names in found.items()}
+    for role in ("user", "poi"):
+        if len(found.get(role, [])) > 1:
+            columns[role] = pl.lit(joined_ids(frame[name] for name in found[role]))
+    time_name = ""
+    if "time" in keys:
+        columns["time"], time_name = time_column(frame, found["time"], origin)
+        if plain(time_name) == "utctimeoffset":  # STHGCN's name for the time with its offset added
+            time_name = "local_time"
+    if SURPLUS in frame:
+        columns["surplus"] = pl.col(SURPLUS)
+    line = pl.col(LINE) if LINE in frame else pl.int_range(1, pl.len() + 1, dtype=pl.UInt32)
+    return Cells(
+        frame=frame.select(**columns, line=line),
+        origin=origin,
+        places=[f"{origin}, {'line' if LINE in frame else 'row'}"],
+        time_name=time_name,
+        names={role: "+".join(names) for role, names in found.items()},
+        choices=choices,
+    )
 
 
 def _files(name: str) -> list[Path]:
@@ -78,29 +162,10 @@ def _files(name: str) -> list[Path]:
             if not any(part[0] in "._" for part in file.relative_to(path).parts)
         ]
         if files := sorted(
-            file for file in found if file.is_file() and file.suffix.lower() in _TABLE_SUFFIXES
+            file for file in found if file.is_file() and file.suffix.lower() in formats.SUFFIXES
         ):
             return files
-        raise InputError(f"The folder {name} has no file ending in {', '.join(_TABLE_SUFFIXES)}")
+        raise InputError(f"The folder {name} has no file ending in {', '.join(formats.SUFFIXES)}")
     if files := sorted(file for file in map(Path, glob(name, recursive=True)) if file.is_file()):  # noqa: PTH207
         return files
     raise InputError(f"{name} is not a regular file" if path.exists() else f"{name} does not exist")
-
-
-def _read_file(
-    path: Path, chosen: Mapping[str, str], keys: tuple[str, ...], encoding: str | None
-) -> pl.DataFrame:
-    if path.suffix.lower() not in (".parquet", ".pq"):
-        return read_delimited(path, chosen, keys, encoding)
-    try:
-        return pl.read_parquet(path, glob=False)
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"Cannot read {path} as Parquet: {error}") from None
-
-
-def _frame(source: Any) -> pl.DataFrame:
-    if isinstance(source, pl.DataFrame | pl.LazyFrame):
-        return source.lazy().collect()
-    if type(source).__module__.startswith("pandas"):
-        return pl.DataFrame(source)
-    raise InputError(f"Expected a path, or a polars or pandas frame, not {type(source).__name__}")

@@ -12,20 +12,30 @@ from torch import Tensor
 from lotnext_pyg.data import Checkins
 from lotnext_pyg.data.graphs import count_edges
 from lotnext_pyg.errors import InputError, InputWarning
-from lotnext_pyg.io.encoding import Ids
+from lotnext_pyg.io.columns import NoRowsError
+from lotnext_pyg.io.encoding import Ids, as_tensor
+from lotnext_pyg.io.ids import without_point
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import UserVectors
 from lotnext_pyg.models.state import rebuilt, with_weights_of
+from lotnext_pyg.predictor.personal import without_borrowed_places
 from lotnext_pyg.predictor.run import CONTEXT, FITTED, Run, known_numbers
 
 
 def updated(run: Run, source: Source) -> Run:
     """With these check-ins added. A model with an open catalogue counts them too."""
-    new, ids = run.read(source)
+    try:
+        new, ids = run.read(source)
+    except NoRowsError:
+        return run
+    places, personal = run.places_with(new, ids)
+    newly_personal = personal[: len(run.personal)] & ~run.personal
+    if newly_personal.any():
+        run = replace(run, history=without_borrowed_places(run.history, newly_personal))
     history, old_row = run.history.merged(new)
     part = F.pad(run.part, (0, 1), value=CONTEXT)[old_row]
     visits = F.pad(run.visits, (0, len(ids.pois) - len(run.visits)))
-    run = replace(run, ids=ids, places=run.places_with(new, ids), visits=visits, history=history, part=part)
+    run = replace(run, ids=ids, places=places, personal=personal, visits=visits, history=history, part=part)
     if not (run.model.open_catalogue and run.whole):
         return run
     return _recounted(
@@ -43,6 +53,10 @@ def without_users(run: Run, users: Any) -> Run:
     if len(unknown):
         message = f"The run was saved without its history, and holds nothing under the id {unknown[0]!r}"
         warnings.warn(message, InputWarning, 3)
+    if run.ids.users.dtype == pl.String:  # a run of format 1 may hold one person as both 7 and 7.0
+        spellings = without_point(run.ids.users)
+        is_gone = spellings.is_in(spellings.gather(gone.numpy()).implode()).fill_null(False)
+        gone = as_tensor(is_gone).nonzero()[:, 0]
     leaving = torch.isin(run.history.user, gone)
     history, part, theirs = run.history[~leaving], run.part[~leaving], run.history[leaving]
     if run.whole and not (part == FITTED).any():
@@ -79,9 +93,11 @@ def without_history(run: Run) -> Run:
     if not run.whole:  # its fitted visitors are no longer known
         private &= run.visits == 0
         rare[: model.num_categories] = False
-    elif private.any() or rare.any():  # what the model observed may hold their coordinates too
+    elif (
+        private.any() or run.personal.any() or rare.any()
+    ):  # what the model observed may hold their coordinates too
         fitted = history[run.part == FITTED]
-        position = fitted.position.masked_fill(private[fitted.poi, None], torch.nan)
+        position = fitted.position.masked_fill((private | run.personal)[fitted.poi, None], torch.nan)
         category = fitted.category.masked_fill(rare[fitted.category], 0)
         model.cpu().observe(replace(fitted, position=position, category=category))
     model.to(run.device).drop_visits()
@@ -94,6 +110,7 @@ def without_history(run: Run) -> Run:
         model=model,
         ids=Ids(users, run.ids.pois[: model.num_pois], run.ids.categories),
         places=run.places[: model.num_pois],
+        personal=run.personal[: model.num_pois],
         visits=run.visits.masked_fill(private, 0)[: model.num_pois],
         history=history[:0],
         part=run.part[:0],
@@ -115,7 +132,7 @@ def _without(run: Run, users: Tensor, is_private_poi: Tensor, categories: Tensor
     )
     # With a small set of users, a hash of their ids could confirm a guess at one.
     metrics = run.metrics | {"ids_hash": ids.digest}
-    places = run.places.masked_fill(is_private_poi[:, None], torch.nan)
+    places = run.places.masked_fill((is_private_poi | run.personal)[:, None], torch.nan)
     return replace(run, ids=ids, places=places, metrics=metrics, erased=True)
 
 

@@ -12,6 +12,7 @@ from lotnext_pyg.data import protocols
 from lotnext_pyg.models import Model, Settings, model_name
 from lotnext_pyg.predictor.changes import without_history
 from lotnext_pyg.predictor.folder import RunFolder
+from lotnext_pyg.predictor.personal import find_personal
 from lotnext_pyg.predictor.prepared import Prepared
 from lotnext_pyg.predictor.run import CONTEXT, FITTED, TEST, Run
 from lotnext_pyg.predictor.run_files import METRICS, run_from_files
@@ -96,18 +97,21 @@ class Experiment:
         part[split.part == protocols.TEST] = TEST
         places = fitted.poi_positions(len(ids.pois))
         places = places.where(places.isfinite(), split.checkins.poi_positions(len(ids.pois)))
+        personal = find_personal(split.checkins, ids.pois, places)
         visits, until = fitted.visits(len(ids.pois)), float(fitted.time.max())
         run = Run(
             model=result.model,
             device=self.device,
             ids=ids,
-            places=places,
+            places=places.masked_fill(personal[:, None], torch.nan),
+            personal=personal,
             visits=visits,
             history=split.checkins,
             part=part,
             whole=True,
             fitted_until=until,
             times=self.data.times,
+            reading=self.data.reading,
             metrics={},
         )
         scored = held_out(run, shared_ranks)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lotnext_pyg.data import Checkins
 from lotnext_pyg.errors import InputError, InputWarning, NotFiniteError
-from lotnext_pyg.geo import unit_vectors, within_km
+from lotnext_pyg.geo import distance_km, unit_vectors, within_km
 from lotnext_pyg.io.encoding import as_tensor
 from lotnext_pyg.models import Scores
 from lotnext_pyg.predictor.run import known_numbers
@@ -40,7 +40,9 @@ class Filters:
 class Sieve:
     """Filters, applied to one catalogue. Where fewer than k POIs pass, the other scores are ``-inf``."""
 
-    def __init__(self, filters: Filters, pois: pl.Series, places: Tensor, device: torch.device) -> None:
+    def __init__(
+        self, filters: Filters, pois: pl.Series, places: Tensor, personal: Tensor, device: torch.device
+    ) -> None:
         masks = [as_tensor(pois.is_not_null())] if pois.has_nulls() else []
         if filters.candidates is not None:
             numbers, unknown = known_numbers(filters.candidates, pois)
@@ -56,8 +58,11 @@ class Sieve:
             )
         if filters.near is not None and filters.radius_km is not None:
             center = unit_vectors(torch.tensor([filters.near], dtype=torch.float64))
-            masks.append(within_km(center, unit_vectors(places), filters.radius_km)[0])
+            masks.append(within_km(center, unit_vectors(places), filters.radius_km)[0] | personal)
         self.allowed = torch.stack(masks).all(0).nonzero()[:, 0].to(device) if masks else None
+        self.filters = filters
+        # A personal POI is within the radius, or not, for each user apart.
+        self.personal = personal.to(device) if filters.radius_km is not None and personal.any() else None
         self.size, self.new_only = len(pois), filters.new_only
         self.own_radius = filters.radius_km if filters.near is None else None
         self.points = None if self.own_radius is None else unit_vectors(places.to(device))
@@ -75,6 +80,8 @@ class Sieve:
     def topk_for_nobody(self, scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """The best of one row of scores, for a user with no check-in."""
         pois = torch.arange(self.size, device=scores.device) if self.allowed is None else self.allowed
+        if self.personal is not None:
+            scores = scores.masked_fill(self.personal, -torch.inf)
         values, order = scores[pois].sort(descending=True, stable=True)
         return values[None, :k] if self.own_radius is None else values[None, :k] - torch.inf, pois[
             order[None, :k]
@@ -83,7 +90,7 @@ class Sieve:
     def _topk(
         self, scores: Scores, k: int, size: int, history: Checkins, steps: Tensor
     ) -> tuple[Tensor, Tensor]:
-        if not self.new_only and self.own_radius is None:
+        if not self.new_only and self.own_radius is None and self.personal is None:
             return scores.topk(k)
         best, height = [], max(1, _MASKED_SCORES // self.size)
         for start in range(0, len(steps), height):
@@ -106,9 +113,16 @@ class Sieve:
             # From the user's last known place. With none, its position is NaN, and nothing is near.
             placed = rows.where(history.position[rows, 0].isfinite(), -1)
             last = history.first_row[steps].scatter_reduce(0, step, placed, "amax")
-            barred = ~within_km(unit_vectors(history.position[last]), self.points, self.own_radius)
+            centers = history.position[last]
+            barred = ~within_km(unit_vectors(centers), self.points, self.own_radius)
         else:
             barred = torch.zeros(len(steps), self.size, dtype=torch.bool, device=steps.device)
+            centers = history.position.new_tensor(self.filters.near or (0, 0)).expand(len(steps), 2)
+        if self.personal is not None and self.filters.radius_km is not None:
+            barred[:, self.personal] = True
+            is_near = distance_km(history.position[rows], centers[step]) <= self.filters.radius_km
+            own = is_near & torch.isin(history.poi[rows], self.personal.nonzero()[:, 0])
+            barred[step[own], history.poi[rows][own]] = False
         if self.new_only:
             ranked = history.poi[rows] < self.size
             barred[step[ranked], history.poi[rows][ranked]] = True

@@ -34,7 +34,8 @@ _CHANGING = threading.Lock()  # or one of two updates at once would be lost
 class NextPOI:
     """Predicts where each user checks in next. Threads may share one.
 
-    Check-ins are anything that ``read_checkins`` takes. Call that first if a file needs options.
+    Check-ins are anything that ``read_checkins`` takes. Call that first if a file needs options: a model
+    that is fitted on its result reads later files in the same way.
 
     Args:
         model: A model's name, ``package.module:Class``, or the class.
@@ -135,9 +136,11 @@ class NextPOI:
         return predictor
 
     def evaluate(self, checkins: Source | None = None) -> dict[str, Any]:
-        """Metrics on later check-ins, or on the held-out part. ``"markov"`` holds the baseline's."""
-        scored = self.score(checkins)
-        return scored.metrics | {"markov": scored.markov}
+        """Metrics on later check-ins, or on the held-out part. ``"markov"`` holds the baseline's.
+
+        Check-ins that are not later than the fitted ones are left out, and ``"left_out"`` then counts them.
+        """
+        return self.score(checkins).summary
 
     def score(self, checkins: Source | None = None) -> scoring.Scored:
         """As ``evaluate``. The result's ``table`` has each prediction's ``user, time, poi, rank``."""

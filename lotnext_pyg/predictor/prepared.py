@@ -1,15 +1,16 @@
 """Check-ins that are read, numbered and split."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from lotnext_pyg.data import Split
 from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.forking import require_own_threads
-from lotnext_pyg.io import read_checkins
 from lotnext_pyg.io.conventions import TimeConvention
 from lotnext_pyg.io.encoding import Ids, decode, split_table
+from lotnext_pyg.io.options import ReadingOptions
 from lotnext_pyg.io.parts import join_parts
+from lotnext_pyg.io.reader import read_table
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.io.statistics import describe
 
@@ -21,6 +22,7 @@ class Prepared:
     split: Split
     ids: Ids
     times: TimeConvention
+    reading: ReadingOptions = field(default_factory=ReadingOptions)
 
     def statistics(self) -> dict[str, object]:
         """The paper's Table 1 for the check-ins that the protocol kept."""
@@ -50,15 +52,24 @@ def prepare(
     require_own_threads()
     if isinstance(checkins, Prepared):
         return checkins
-    table = read_checkins(checkins)
+    reading = ReadingOptions.of(checkins)
+    # A table that was read before is not judged again as a whole.
+    table = read_table(checkins, ReadingOptions(), reading)
+    reading = reading or ReadingOptions.of(table) or ReadingOptions()
     if test is not None:
-        zone = TimeConvention.of(table).timezone
-        middle = None if validation is None else read_checkins(validation, timezone=zone)
-        table = join_parts(table, middle, read_checkins(test, timezone=zone))
+        usual = replace(reading, timezone=reading.timezone or TimeConvention.of(table).timezone)
+        middle = None if validation is None else read_table(validation, ReadingOptions(), usual)
+        table = join_parts(table, middle, read_table(test, ReadingOptions(), usual))
     elif validation is not None:
         raise InputError("A validation part needs a test part too: give --test")
     if table["lat"].count() == 0:
         message = "No check-in has coordinates, so no distance is used. To name them: --columns lat=A,lon=B"
         warnings.warn(message, InputWarning, 3)
     split, ids = split_table(table, protocol, min_poi_visits=min_poi_visits, min_user_visits=min_user_visits)
-    return Prepared(split, ids, TimeConvention.of(table))
+    if test is not None and len(split.test.steps) == 0:
+        raise InputError(
+            "No check-in of the test part can be scored: each is the first of its user or, under the "
+            "'trajectory' protocol, has no known check-in before it in its trip. If the file holds only "
+            "targets, as STHGCN's test_sample.csv does, train on the whole sample.csv with no --test"
+        )
+    return Prepared(split, ids, TimeConvention.of(table), reading)

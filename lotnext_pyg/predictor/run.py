@@ -1,21 +1,24 @@
 """A trained model with all that prediction needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lotnext_pyg.data import Checkins
-from lotnext_pyg.io import read_checkins
 from lotnext_pyg.io.conventions import TimeConvention
 from lotnext_pyg.io.encoding import Ids, as_tensor, encode, numbers_of
 from lotnext_pyg.io.ids import conform_ids
+from lotnext_pyg.io.options import ReadingOptions
+from lotnext_pyg.io.reader import read_table
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model
 from lotnext_pyg.models.baselines.counting import Popular
+from lotnext_pyg.predictor.personal import find_personal, is_elsewhere, own_places
 
 # What a row of the history is to the model: counted or learned from, a test target, or only read.
 PARTS = ("fitted", "test", "context")
@@ -29,13 +32,15 @@ class Run:
     model: Model
     device: torch.device
     ids: Ids  # all that are known; the model's own come first
-    places: Tensor  # [POIs, 2]
+    places: Tensor  # [POIs, 2]; NaN where unknown or personal
+    personal: Tensor  # [POIs] whether the place is each user's own, as for "home"
     visits: Tensor  # [POIs] fitted check-ins
     history: Checkins
     part: Tensor  # [M] of PARTS
     whole: bool  # whether the history has every fitted row
     fitted_until: float  # the time of the last fitted row
     times: TimeConvention
+    reading: ReadingOptions
     metrics: dict[str, Any]
     keeps_history: bool = True  # False once it was saved without: later saves store none either
     erased: bool = False  # whether anyone was forgotten, so that saving must clear away older copies
@@ -61,27 +66,55 @@ class Run:
         starts, sizes = self.starts[users], self.starts[users + 1] - self.starts[users]
         return torch.arange(int(sizes.sum())) + (starts - sizes.cumsum(0) + sizes).repeat_interleave(sizes)
 
+    @cached_property
+    def categories(self) -> Tensor:
+        """``[POIs]``: a category that the history gives each POI, or 0."""
+        none = self.history.category.new_zeros(len(self.ids.pois))
+        return none.scatter_reduce_(0, self.history.poi, self.history.category, "amax")
+
+    @property
+    def remembered(self) -> ReadingOptions:
+        """What to read later check-ins with."""
+        return replace(self.reading, timezone=self.reading.timezone or self.times.timezone)
+
     def read(self, source: Source) -> tuple[Checkins, Ids]:
-        """Later check-ins in this run's numbers, and the ids with any new ones added."""
-        table = self.times.conform(read_checkins(source, timezone=self.times.timezone))
+        """Later check-ins in this run's numbers, and the ids with any new ones added.
+
+        What they leave unsaid about a known POI is filled in.
+        """
+        table = self.times.conform(read_table(source, ReadingOptions(), self.remembered))
         table = table.with_columns(
             conform_ids(table["user"], self.ids.users), conform_ids(table["poi"], self.ids.pois)
         )
         ids = self.ids.extended(table)
         checkins, _ = encode(table, ids)
-        unplaced = checkins.position[:, 0].isnan() & (checkins.poi < len(self.places))
-        checkins.position[unplaced] = self.places[checkins.poi[unplaced]]
+        is_known = checkins.poi < len(self.places)
+        if "category" not in table and len(self.ids.categories) > 1:
+            checkins.category[is_known] = self.categories[checkins.poi[is_known]]
+        unplaced = checkins.position[:, 0].isnan() & is_known
+        if unplaced.any():
+            places, personal = self.places_with(checkins, ids)
+            own = unplaced & personal[checkins.poi]
+            checkins.position[unplaced] = places[checkins.poi[unplaced]]
+            if own.any():
+                theirs, _ = self.history[self.rows_of(checkins.user[own].unique())].merged(checkins)
+                checkins.position[own] = own_places(theirs, personal, checkins.user[own], checkins.poi[own])
         return checkins, ids
 
-    def places_with(self, new: Checkins, ids: Ids) -> Tensor:
-        """``places``, with those that only ``new`` has."""
-        if not self.places[new.poi.clamp(max=len(self.places) - 1), 0].isnan().any() and len(ids.pois) == len(
-            self.places
-        ):
-            return self.places
-        places = new.poi_positions(len(ids.pois))
-        places[: len(self.places)] = self.places.where(self.places.isfinite(), places[: len(self.places)])
-        return places
+    def places_with(self, new: Checkins, ids: Ids) -> tuple[Tensor, Tensor]:
+        """``places`` and ``personal``, with what ``new`` adds to them."""
+        places, personal = self.places, self.personal
+        if added := len(ids.pois) - len(places):
+            places = F.pad(places, (0, 0, 0, added), value=torch.nan)
+            personal = F.pad(personal, (0, added))
+        moved = new.poi[is_elsewhere(new, places) & ~personal[new.poi]]
+        if len(moved) == 0:
+            return places, personal
+        places = places.where(places.isfinite(), new.poi_positions(len(places)))
+        is_moved = torch.zeros_like(personal).index_fill_(0, moved, True)
+        visits, _ = self.history[is_moved[self.history.poi]].merged(new[is_moved[new.poi]])
+        personal = personal | find_personal(visits, ids.pois, places)
+        return places.masked_fill(personal[:, None], torch.nan), personal
 
 
 def known_numbers(values: Any, known: pl.Series) -> tuple[Tensor, pl.Series]:

@@ -14,9 +14,12 @@ from safetensors.torch import load
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.io.conventions import TimeConvention
 from lotnext_pyg.io.encoding import Ids, as_tensor, decode, encode
+from lotnext_pyg.io.options import ReadingOptions
+from lotnext_pyg.io.scatter import is_own_label
 from lotnext_pyg.io.writer import table_bytes
 from lotnext_pyg.models import MODELS, Model, build_model, model_class, model_name
 from lotnext_pyg.models.state import observed_state, restore
+from lotnext_pyg.predictor.personal import find_personal
 from lotnext_pyg.predictor.run import PARTS, Run
 from lotnext_pyg.training.checkpoints import tensor_bytes
 
@@ -45,6 +48,7 @@ def run_to_files(run: Run) -> dict[str, bytes]:
         "num_categories": run.model.num_categories,
         "settings": run.model.settings.to_json(),
         "times": asdict(run.times),
+        "reading": asdict(run.reading),
         "fitted_until": run.fitted_until,
         "whole_history": run.whole,
         "keeps_history": run.keeps_history,
@@ -52,7 +56,9 @@ def run_to_files(run: Run) -> dict[str, bytes]:
     lat, lon = (pl.Series(degrees, nan_to_null=True) for degrees in run.places.T.contiguous().numpy())
     tables = {
         USERS: run.ids.users.to_frame(),
-        CATALOGUE: run.ids.pois.to_frame().with_columns(lat=lat, lon=lon, visits=run.visits.numpy()),
+        CATALOGUE: run.ids.pois.to_frame().with_columns(
+            lat=lat, lon=lon, visits=run.visits.numpy(), personal=run.personal.numpy()
+        ),
         CATEGORIES: run.ids.categories.to_frame(),
     }
     files = {name: table_bytes(table, "parquet") for name, table in tables.items()}
@@ -107,17 +113,27 @@ def run_from_files(
         types = {"user": ids.users.dtype, "time": pl.Datetime("us"), "part": pl.Enum(PARTS)}
         table = pl.DataFrame(schema=dict(catalogue.schema) | types)
     history, rows = encode(table, ids)
+    places = torch.stack([as_tensor(catalogue[name]) for name in ("lat", "lon")], dim=1)
+    if "personal" in catalogue:
+        personal = as_tensor(catalogue["personal"])
+    elif HISTORY in files:  # format 1 did not record them
+        personal = find_personal(history, ids.pois, places)
+    else:
+        personal = as_tensor(catalogue.select(is_own_label(pl.col("poi"))).to_series())
+    first_time = float(history.time.min()) if len(history) else config["fitted_until"]
     return Run(
         model=_model(files, config, folder, model).to(device).eval(),
         device=device,
         ids=ids,
-        places=torch.stack([as_tensor(catalogue[name]) for name in ("lat", "lon")], dim=1),
+        places=places.masked_fill(personal[:, None], torch.nan),
+        personal=personal,
         visits=as_tensor(catalogue["visits"]),
         history=history,
         part=as_tensor(table["part"].to_physical().cast(pl.UInt8))[rows],
         whole=config["whole_history"],
         fitted_until=config["fitted_until"],
-        times=TimeConvention(**config["times"]),
+        times=TimeConvention(**config["times"]).spanning(first_time, config["fitted_until"]),
+        reading=ReadingOptions(**config.get("reading", {})),
         metrics=json.loads(files[METRICS]),
         keeps_history=config.get("keeps_history", HISTORY in files),
     )

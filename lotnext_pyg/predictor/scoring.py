@@ -1,5 +1,6 @@
 """A run's ranks and metrics, on its held-out part or on later check-ins."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lotnext_pyg.data import Checkins
-from lotnext_pyg.errors import InputError
+from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.evaluation import grouped_metrics, rank_steps
 from lotnext_pyg.io.encoding import Ids, decode
 from lotnext_pyg.io.sources import Source
@@ -29,6 +30,7 @@ class Scored:
     ids: Ids
     steps: Tensor
     ranker: Ranker = rank_steps
+    left_out: int = 0  # given check-ins that were not later than the fitted ones
 
     @cached_property
     def ranks(self) -> Tensor:
@@ -53,6 +55,12 @@ class Scored:
         return grouped_metrics(self.ranker(self.run.counting(Markov), self.history, self.steps), self.visits)
 
     @property
+    def summary(self) -> dict[str, Any]:
+        """The metrics, the baseline's under ``markov``, and ``left_out`` if any check-ins were."""
+        summary = self.metrics | {"markov": self.markov}
+        return summary | {"left_out": self.left_out} if self.left_out else summary
+
+    @property
     def table(self) -> pl.DataFrame:
         targets = decode(self.history[self.steps + 1], self.ids, self.run.times.zone)
         return targets.select("user", "time", "poi", rank=self.ranks.numpy())
@@ -66,27 +74,36 @@ def held_out(run: Run, ranker: Ranker = rank_steps) -> Scored:
 def later(run: Run, source: Source) -> Scored:
     """Each of these check-ins as a target, after all that is known of its user before it."""
     new, ids = run.read(source)
-    fitted = run.history[run.part == FITTED]
-    # Without the fitted rows, only the end of the fitted part is known.
-    until = torch.full((len(ids.users),), -torch.inf if run.whole else run.fitted_until, dtype=torch.float64)
-    until.scatter_reduce_(0, fitted.user, fitted.time, "amax")
-    tied = new[new.time == until[new.user]]
-    early = int((new.time < until[new.user]).sum()) + len(tied)
-    if run.whole:  # a new check-in may share the moment of the last fitted one
-        last = fitted[fitted.time == until[fitted.user]]
-        early -= int(
-            (~torch.isin(tied.user * len(ids.pois) + tied.poi, last.user * len(ids.pois) + last.poi)).sum()
+    is_early = _is_early(run, new, ids)
+    if left_out := int(is_early.sum()):
+        reason = (
+            f"{left_out:,} of these {len(new):,} check-ins were fitted, or are older than ones that were, "
+            "so scoring them would flatter the model"
         )
-    if early:
-        raise InputError(
-            f"{early:,} of these {len(new):,} check-ins were fitted, or are older than ones that were, "
-            "so scoring them would flatter the model. Give only later check-ins"
-        )
+        if left_out == len(new):
+            raise InputError(f"{reason}. Give later check-ins")
+        warnings.warn(f"{reason}. They are left out", InputWarning, 4)
+        new = new[~is_early]
     history, _ = run.history[run.rows_of(new.user.unique())].merged(new)
     steps = history.steps[_among(history, new)[history.steps + 1]]
     if len(steps) == 0:
         raise InputError("Nothing to score: each of these check-ins is the first that is known of its user")
-    return Scored(run, history, ids, steps)
+    return Scored(run, history, ids, steps, left_out=left_out)
+
+
+def _is_early(run: Run, new: Checkins, ids: Ids) -> Tensor:
+    """For each row of ``new``, whether it was fitted, or is older than its user's last fitted row.
+
+    For a user with no fitted row, the last of anyone's counts.
+    """
+    if not run.whole:  # only the end of the fitted part is known
+        return new.time <= run.fitted_until
+    fitted = run.history[run.part == FITTED]
+    until = torch.full((len(ids.users),), run.fitted_until, dtype=torch.float64)
+    until.scatter_reduce_(0, fitted.user, fitted.time, "amax", include_self=False)
+    # A new check-in may share the moment of the last fitted one.
+    last = fitted[fitted.time == until[fitted.user]]
+    return (new.time < until[new.user]) | _among(new, last)
 
 
 def _among(history: Checkins, new: Checkins) -> Tensor:

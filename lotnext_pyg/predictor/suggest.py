@@ -17,6 +17,7 @@ from lotnext_pyg.io.ids import conform_ids
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models.base import catalogue_size
 from lotnext_pyg.predictor.filters import Filters, Sieve
+from lotnext_pyg.predictor.personal import own_places
 from lotnext_pyg.predictor.run import Run
 
 _Best = tuple[Tensor, Tensor, Tensor, list[str]]  # users [n], POIs [n, k], their log probabilities, reasons
@@ -43,14 +44,18 @@ def suggest(
         raise InputError("This run holds no check-ins. Pass the users' recent ones as history")
 
     if new is None:
-        history, places = run.on_device, run.places
+        known, history = run.history, run.on_device
+        places, personal = run.places, run.personal
         first, after = (run.starts[(wanted + end).clamp(max=len(run.ids.users))] for end in (0, 1))
     else:
-        known, places = run.history[run.rows_of(wanted)].merged(new)[0], run.places_with(new, ids)
+        known, _ = run.history[run.rows_of(wanted)].merged(new)
+        places, personal = run.places_with(new, ids)
         history = known.to(run.device).with_catalogue(len(ids.pois))
         first, after = (torch.searchsorted(known.user, wanted + end) for end in (0, 1))
     size, seen = catalogue_size(run.model, history), after > first
-    sieve = Sieve(filters, ids.pois[:size], places[:size], run.device)
+    if filters.radius_km is not None:
+        _explain_missing_places(known, first, after, places, personal, filters)
+    sieve = Sieve(filters, ids.pois[:size], places[:size], personal[:size], run.device)
     asking = torch.arange(len(wanted))
     # Users who stand near each other read the same POIs, which then stay in the cache.
     steps = (after[seen] - 1).to(run.device)
@@ -75,21 +80,49 @@ def suggest(
     )
     row, column = logs.isfinite().nonzero().T
     poi, user = pois[row, column], wanted[asker[row]]
+    position, is_own = places[poi], personal[poi]
+    if is_own.any():
+        theirs = known if new is not None else known[run.rows_of(wanted)]
+        position[is_own] = own_places(theirs, personal, user[is_own], poi[is_own])
     table = pl.DataFrame(
         {
             "user": names.gather(user.numpy()),
             "rank": column.numpy() + 1,
             "poi": ids.pois.gather(poi.numpy()),
             "probability": logs[row, column].double().exp().numpy(),
-            "lat": pl.Series(places[poi, 0].numpy(), nan_to_null=True),
-            "lon": pl.Series(places[poi, 1].numpy(), nan_to_null=True),
+            "lat": pl.Series(position[:, 0].numpy(), nan_to_null=True),
+            "lon": pl.Series(position[:, 1].numpy(), nan_to_null=True),
             "known_user": (user < len(run.ids.users)).numpy(),
         }
     )
     if explain:
         reasons = pl.Series([reason for batch in found for reason in batch[3]], dtype=pl.String)
         table = table.with_columns(evidence=reasons.gather((row * pois.size(1) + column).numpy()))
+        # The model's distance to a personal POI that this user lacks is the distance to someone else's.
+        is_borrowed = pl.Series((is_own & position[:, 0].isnan()).numpy())
+        no_distance = pl.col("evidence").str.replace(r"(; )?[^;]* away", "").str.strip_prefix("; ")
+        table = table.with_columns(evidence=pl.when(is_borrowed).then(no_distance).otherwise("evidence"))
     return table if len(wanted) == 1 else table[asker[row].sort(stable=True).indices.numpy()]
+
+
+def _explain_missing_places(
+    known: Checkins, first: Tensor, after: Tensor, places: Tensor, personal: Tensor, filters: Filters
+) -> None:
+    """Say why a radius finds nothing. Each user's rows of ``known`` run from ``first`` to ``after``."""
+    if not (personal.any() or places[:, 0].isfinite().any()):
+        raise InputError(
+            "A radius needs coordinates, and no POI of this run has any. Leave the radius out, or train with "
+            "lat and lon columns, or with --pois"
+        )
+    # Most users' last row has coordinates, which spares a search of them all.
+    if filters.near is None and ((first == after).any() or known.position[after - 1, 0].isnan().any()):
+        located = known.position[:, 0].isfinite().nonzero()[:, 0]
+        if count := int((torch.searchsorted(located, first) == torch.searchsorted(located, after)).sum()):
+            message = (
+                f"{count:,} users have no check-in with coordinates to measure the radius from, so they get "
+                "no suggestions. Give near to set its centre"
+            )
+            warnings.warn(message, InputWarning, 5)
 
 
 def _best(

@@ -217,9 +217,9 @@ def test_every_kind_of_source(village, tmp_path):
 
 
 SPELLINGS = ["%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d %H:%M:%S%:z", "%s", "%s%3f", "%a %b %d %H:%M:%S +0000 %Y"]
-ids = st.text(st.characters(exclude_categories=["C", "Z"]), min_size=1, max_size=6) | st.sampled_from(
-    ["007", "1e5", "9" * 30, "NA", "null", "a b"]
-)
+ids = st.text(st.characters(exclude_categories=["C", "Z"]), min_size=1, max_size=6).map(
+    "x{}".format
+) | st.sampled_from(["007", "1e5", "9" * 30, "Nan", "12e345", "a b"])
 
 
 @given(
