@@ -60,13 +60,31 @@ class Checkins:
         vars(wider)["num_pois"] = num_pois
         return wider
 
-    def repeats(self) -> Tensor:
-        """``[M]``: whether an earlier row has the same user, time and POI."""
+    def repeats(self, held: Tensor | None = None) -> Tensor:
+        """``[M]``: whether a row only says again what an earlier one with its user, time and POI said.
+
+        Where times are dates with no clock, such a row is a return on the same day. It then repeats only
+        a row that is already ``held`` (``[M]`` bool), and each of those accounts for one row.
+        """
         tied = (self.user.diff() == 0) & (self.time.diff() == 0)
         after = torch.cat([tied.new_zeros(1), tied])[: len(self)]
         rows = (after | after.roll(-1)).nonzero()[:, 0]
         keys, order = ((~after[rows]).cumsum(0) * self.num_pois + self.poi[rows]).sort(stable=True)
-        return torch.zeros_like(after).index_fill_(0, rows[order[1:][keys.diff() == 0]], True)
+        rows = rows[order]
+        first = torch.searchsorted(keys, keys)
+        nth = torch.arange(len(rows), device=rows.device) - first
+        repeated = nth > 0
+        if repeated.any():
+            copies = torch.zeros_like(nth)
+            if held is not None:
+                copies.index_add_(0, first, held[rows].long())
+            repeated &= ~self._clockless()[rows] | (nth < 2 * copies[first])
+        return torch.zeros_like(after).index_fill_(0, rows[repeated], True)
+
+    def _clockless(self) -> Tensor:
+        """``[M]``: the rows at midnight, if most are, as their times are then dates."""
+        midnight = (self.time % 86_400 == 0) | ((self.time + 60 * self.utc_offset) % 86_400 == 0)
+        return midnight & (2 * midnight.sum() > len(self))
 
     def revisits(self) -> Tensor:
         """``[M]``: whether the user has been at this POI before."""
@@ -84,8 +102,9 @@ class Checkins:
         order = both.time_order()
         order = order[both.user[order].sort(stable=True).indices]
         both = both[order]
-        kept = (order < len(self)) | ~both.repeats()
-        return both if kept.all() else both[kept], order.where(order < len(self), -1)[kept]
+        held = order < len(self)
+        kept = held | ~both.repeats(held)
+        return both if kept.all() else both[kept], order.where(held, -1)[kept]
 
     @cached_property
     def num_users(self) -> int:
