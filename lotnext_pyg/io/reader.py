@@ -23,7 +23,7 @@ from lotnext_pyg.io.times import parse_offsets, parse_times
 
 _NOTHING = ["", "nan", "null", "none", "na", "n/a", "\\n"]
 _EXPECTED = {
-    "time": "is not a time that can be read. If all are spelled so, give --time-format",
+    "time": "cannot be read, or lies far from the other times. If all are spelled so, give --time-format",
     "lat": "is not a number",
     "lon": "is not a number",
     "utc_offset": "is not an offset in minutes. To leave this column out, give --columns utc_offset=",
