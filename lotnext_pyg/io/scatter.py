@@ -37,6 +37,10 @@ def require_shared_ids(table: pl.DataFrame, origin: str, user_column: str, poi_c
     # Where a user's own rows disagree too, the coordinates are not the POI's, and joining would not help.
     if 2 * scattered["wandering"].sum() > scattered["returning"].sum():
         return
+    # With no return visit to go by, only small numbers look like a count that starts again.
+    are_counts = scattered["poi"].cast(pl.String).str.contains(r"^-?\d{1,3}(\.0)?$").all()
+    if scattered["returning"].sum() < len(scattered) and not are_counts:
+        return
     advice = f"poi={user_column}+{poi_column}"
     if advice != "poi=user+cluster":
         advice = f"poi=user+cluster (here, {advice})"
