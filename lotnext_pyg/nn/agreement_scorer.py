@@ -20,13 +20,14 @@ class AgreementScorer(nn.Module):
     Args:
         symmetric: Give both directions of an edge one score.
         cached: Keep the result for as long as the edges stay the same.
+        trusts_mlp: Whether the MLP has evidence of its own, and so may prune where the ends are not alike.
     """
 
-    def __init__(self, symmetric: bool, cached: bool) -> None:
+    def __init__(self, symmetric: bool, cached: bool, trusts_mlp: bool) -> None:
         super().__init__()
         self.symmetric = symmetric
         self.cached = cached
-        self.calibration = Calibration()
+        self.calibration = Calibration(trusts_mlp)
         self._kept: tuple[Tensor, Tensor] | None = None  # the edges, and their log odds
 
     def reset_parameters(self) -> None:

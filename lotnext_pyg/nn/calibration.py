@@ -19,6 +19,7 @@ _MOMENTUM = 0.1
 _LOWEST_CUT, _CUT_STEP, _CUTS = -3.0, 0.125, 64
 _OVERLAP = 0.6  # scores that lie closer than this, on average, tell too little about one edge
 _LEAST_SHIFT = 0.1  # between edges and random pairs, in standard deviations; a smaller one may be chance
+_WARY = 4.0  # further log odds where the ends are no more alike than chance
 _LEAST_GAIN = 0.01  # a cut must gain this share of the edges
 _UNDECIDED = math.log(2)  # where the features cannot tell, these log odds leave the choice to Eq. 6
 _MOST_LOG_ODDS = 8.0
@@ -38,8 +39,9 @@ class Calibration(nn.Module):
     running_counts: Tensor  # [2, cuts]: how many of each score under each cut
     noise_share: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, trusts_mlp: bool = False) -> None:
         super().__init__()
+        self.trusts_mlp = trusts_mlp
         self.register_buffer("running_moments", torch.zeros(2, 1 + NUM_COSINES, 1 + NUM_COSINES))
         self.register_buffer("running_counts", torch.zeros(2, _CUTS))
         self.register_buffer("noise_share", torch.zeros(()), persistent=False)
@@ -76,11 +78,13 @@ class Calibration(nn.Module):
 
         rows = xp.concatenate([xp.ones_like(samples[:, :1]), samples], 1)
         moments = steadied((rows * valid[:, None]) @ rows.swapaxes(1, 2), self.running_moments)
-        weight, offset, separation, relevance = _discriminant(moments)
+        weight, offset, separation, shifts = _discriminant(moments)
         counts = steadied(_counts_under_cuts(_scores(samples, weight) - offset, valid), self.running_counts)
         real, random = counts / at_least(counts[:, -1:], 1e-6)
 
         noise = _noise_share(real, random, counts[0, -1])
+        # Not the last cosine: a shared neighbour lifts it even with random features, and few edges have one.
+        relevance = at_most(at_least(abs(shifts[:-1]).max() / _LEAST_SHIFT - 1, 0.0), 1.0)
         # With weak features many real edges look random too, so they cannot support a high estimate.
         noise = xp.minimum(noise, 0.35 + 0.4 * separation)
         # How far real edges lie from random pairs. If they overlap, pruning costs more than it gains.
@@ -94,6 +98,8 @@ class Calibration(nn.Module):
         cut = offset + _LOWEST_CUT + _CUT_STEP * cast(gains.argmax(), like=gains)
         log_odds = xp.tanh((_scores(cosines, weight) - cut) * (distance / _MOST_LOG_ODDS)) * _MOST_LOG_ODDS
         uncut = _UNDECIDED + 3 * at_least(separation - _OVERLAP, 0.0)  # high on a graph that is plainly clean
+        if not self.trusts_mlp:  # with unlike neighbours, it would only memorise the labels
+            uncut = uncut + _WARY * (1 - at_most(at_least(shifts[2] / _LEAST_SHIFT, 0.0), 1.0))
         return xp.where(prunes, log_odds, at_most(uncut, _MOST_LOG_ODDS))
 
 
@@ -124,7 +130,7 @@ def _counts_under_cuts(scores: Array, valid: Array) -> Array:
 def _discriminant(moments: Array) -> tuple[Array, Array, Array, Array]:
     """Fisher's weights and an offset, which give random pairs a mean of 0 and a variance of 1.
 
-    Also the edges' mean score, and from 0 to 1, whether the features bear on the edges at all.
+    Also the edges' mean score, and how far each cosine of theirs lies above the random pairs', in deviations.
     """
     xp = namespace(moments)
     moments = moments / at_least(moments[:, :1, :1], 1e-6)
@@ -135,10 +141,8 @@ def _discriminant(moments: Array) -> tuple[Array, Array, Array, Array]:
     weight = _solve(covariances.sum(0) + ridge, difference)
     of_random = covariances[1] + ridge
     weight = weight / xp.sqrt(at_least(weight @ of_random @ weight, 1e-20))
-    # Not the last cosine: a shared neighbour lifts it even with random features, and few edges have one.
-    shifts = (difference * difference / of_random.diagonal())[:-1]
-    relevance = at_most(at_least((xp.sqrt(shifts.max()) - _LEAST_SHIFT) / _LEAST_SHIFT, 0.0), 1.0)
-    return weight, means[1] @ weight, difference @ weight, relevance
+    shifts = difference / (covariances[1] + ridge).diagonal() ** 0.5
+    return weight, means[1] @ weight, difference @ weight, shifts
 
 
 def _identity(like: Array) -> Array:

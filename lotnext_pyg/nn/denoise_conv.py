@@ -136,7 +136,11 @@ class LongTailDenoiseConv(MessagePassing):
         self.lin_aggr = None
         if isinstance(self.aggr_module, MultiAggregation):
             self.lin_aggr = Linear(self.aggr_module.get_out_channels(out_channels), out_channels, bias=False)
-        self.agreement = AgreementScorer(symmetric, cached) if scorer == "agreement" else None
+        self.agreement = (
+            AgreementScorer(symmetric, cached, trusts_mlp=edge_dim is not None)
+            if scorer == "agreement"
+            else None
+        )
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
