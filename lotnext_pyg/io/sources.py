@@ -12,7 +12,7 @@ import polars as pl
 
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.io import formats
-from lotnext_pyg.io.columns import MissingColumnsError, NoRowsError, assign, plain
+from lotnext_pyg.io.columns import MissingColumnsError, NoRowsError, assign
 from lotnext_pyg.io.delimited import LINE, SURPLUS
 from lotnext_pyg.io.ids import joined_ids
 from lotnext_pyg.io.options import ReadingOptions
@@ -136,8 +136,6 @@ def _part(source: Any, chosen: Mapping[str, str], keys: tuple[str, ...], encodin
     time_name = ""
     if "time" in keys:
         columns["time"], time_name = time_column(frame, found["time"], origin)
-        if plain(time_name) == "utctimeoffset":  # STHGCN's name for the time with its offset added
-            time_name = "local_time"
     if SURPLUS in frame:
         columns["surplus"] = pl.col(SURPLUS)
     line = pl.col(LINE) if LINE in frame else pl.int_range(1, pl.len() + 1, dtype=pl.UInt32)

@@ -121,6 +121,11 @@ def test_a_table_of_places_needs_no_coordinates(tmp_path, content):
     assert read_places(path).rows() == [("a", None, None, "Cafe", False), ("b", None, None, "Bar", True)]
 
 
+def test_a_table_of_places_in_json(tmp_path):
+    (path := tmp_path / "places.jsonl").write_text('{"id": "a", "name": "Cafe", "is_open": 0}\n')
+    assert read_places(path).rows() == [("a", None, None, "Cafe", True)]
+
+
 @pytest.mark.parametrize("role", ["user", "time", "lat", "category"])
 def test_a_column_of_the_wrong_type_is_an_input_error(role):
     table = pl.DataFrame({"user": "u", "poi": "a", "time": AT, "lat": 1.0, "lon": 1.0} | {role: [[[1, 2]]]})

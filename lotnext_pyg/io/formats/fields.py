@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from lotnext_pyg.io.columns import ROLES, candidates, plain
+from lotnext_pyg.io.columns import PLACE_KEYS, PLACE_ROLES, ROLES, candidates, plain
 
 
 def is_chosen(name: str, chosen: Mapping[str, str]) -> bool:
@@ -13,7 +13,8 @@ def is_chosen(name: str, chosen: Mapping[str, str]) -> bool:
 
 
 def may_be_read(name: str, chosen: Mapping[str, str]) -> bool:
-    return is_chosen(name, chosen) or any(candidates(role, [name], {}) for role in ROLES)
+    of_places = (candidates(role, [name], {}, PLACE_KEYS) for role in PLACE_ROLES)
+    return is_chosen(name, chosen) or any(candidates(role, [name], {}) for role in ROLES) or any(of_places)
 
 
 def roles_found(names: Sequence[str], chosen: Mapping[str, str], roles: Iterable[str]) -> int:
