@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,9 +25,14 @@ def distance_km(a: Tensor, b: Tensor) -> Tensor:
     return 2 * EARTH_RADIUS_KM * (chord / 2).clamp(max=1).asin()
 
 
-def within_km(centers: Tensor, points: Tensor, km: float) -> Tensor:
-    """``[N, P]``: which of the unit vectors ``points`` lie within ``km`` of each of ``centers``."""
-    return centers @ points.T >= math.cos(min(math.pi, km / EARTH_RADIUS_KM)) - 1e-15
+def points_km(degrees: np.ndarray) -> np.ndarray:
+    """``[N, 2]`` degrees as ``[N, 3]`` float64 kilometres from the Earth's centre."""
+    return EARTH_RADIUS_KM * unit_vectors(torch.from_numpy(degrees)).numpy()
+
+
+def chord_km(km: float) -> float:
+    """The straight line between two places this far apart, with a millimetre to spare for rounding."""
+    return 2 * EARTH_RADIUS_KM * math.sin(min(math.pi, km / EARTH_RADIUS_KM) / 2) + 1e-6
 
 
 def pairwise_km(positions: Tensor, others: Tensor | None = None) -> Tensor:

@@ -63,7 +63,10 @@ def _imported_files(path: Path, root: Path, package: str) -> set[Path]:
 
 # For functions that allocate nothing. With reference counting on, each array taken from a tuple costs an
 # atomic operation, over which the threads then fight. Inlined, as a call copies each tuple of arrays.
-inner = kernel(error_model="numpy", forceinline=True, _nrt=False)
+# Only kernels call them, so they need neither an entry from Python nor a cache of their own.
+inner = numba.njit(
+    error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
+)
 
 
 def thread_count() -> int:

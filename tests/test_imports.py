@@ -5,7 +5,7 @@ import lotnext_pyg
 
 # A module imports only its own package, and those after it.
 ORDER = ["cli", "report", "study", "predictor", "training", "evaluation", "models", "datasets", "io", "data"]
-ORDER += ["nn", "ops", "jit", "geo", "files", "forking", "errors"]
+ORDER += ["nn", "ops", "jit", "geo", "ragged", "files", "forking", "errors"]
 
 
 def imported(path):

@@ -26,13 +26,17 @@ Data = Annotated[
 RunFolder = Annotated[Path, Argument(help="A saved run.")]
 Device = Annotated[str, Option(help="auto (a usable CUDA card, else the CPU), cpu, cuda or cuda:N.")]
 Seed = Annotated[int, Option(min=0, max=2**63 - 1, help="One seed gives one result on a CPU.")]
-ModelName = Annotated[str, Option(help="lotnext, tailrank, a baseline, or package.module:Class.")]
+ModelName = Annotated[str, Option(help="tailrank, lotnext, a baseline, or package.module:Class.")]
 OwnModel = Annotated[
     str | None,
     Option("--model", metavar="MODULE:CLASS", help="For a run of your own model: the code to import."),
 ]
-Epochs = Annotated[int | None, Option(min=1, help="Fit this many; else validation chooses.")]
+Epochs = Annotated[int | None, Option(min=0, help="Fit this many; else validation chooses.")]
 Refit = Annotated[bool, Option(help="Fit on the validation part too.")]
+WithTime = Annotated[bool, Option("--with-time", help="Tell the models each target's time.")]
+Venues = Annotated[
+    str | None, Option(metavar="FILE", help="A table of venues: poi, lat, lon, name, category, closed.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
 AsJson = Annotated[bool, Option("--json", help="Write JSON.")]
 

@@ -3,12 +3,23 @@
 import json
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from lotnext_pyg.cli.options import AsJson, Data, Device, Overwrite, OwnModel, Reading, RunFolder, require_new
+from lotnext_pyg.cli.options import (
+    AsJson,
+    Device,
+    Overwrite,
+    OwnModel,
+    Reading,
+    RunFolder,
+    Venues,
+    WithTime,
+    require_new,
+)
 from lotnext_pyg.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,13 +29,15 @@ if TYPE_CHECKING:
 
 _IDS = "ID,..."
 _IDS_HELP = "Or @FILE, with one id a line."
+_POIS_HELP = "Or @FILE, with one id a line, or with the columns user and poi."
 
 
 def evaluate(
     run: RunFolder,
     reading: Reading,
     later: Annotated[str | None, Argument(help="Later check-ins; by default, the held-out part.")] = None,
-    ranks: Annotated[Path | None, Option(help="Write user, time, poi and rank for each prediction.")] = None,
+    ranks: Annotated[Path | None, Option(help="Write each target's rank and probability.")] = None,
+    with_time: WithTime = False,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
     device: Device = "auto",
@@ -33,11 +46,12 @@ def evaluate(
     """Score a run again, or on later check-ins."""
     from lotnext_pyg.io.writer import format_of, write_table
     from lotnext_pyg.report import metrics_table
+    from lotnext_pyg.report.tables import TOLD_THE_TIME
 
     require_new(ranks, overwrite)
     format_of(ranks)
     predictor, checkins = _open(run, later, reading, device, model)
-    scored, trained = predictor.score(checkins), predictor.metrics
+    scored, trained = predictor.score(checkins, with_time=with_time), predictor.metrics
     if ranks is not None:
         write_table(scored.table, ranks)
     if as_json:
@@ -46,25 +60,42 @@ def evaluate(
         part = "later check-ins" if later else "the held-out part"
         if scored.left_out:
             part += f" ({scored.left_out:,} left out as not later)"
+        part += TOLD_THE_TIME if with_time else ""
         print(f"Protocol {trained['protocol']}, on {part}; {predictor.run.model.num_pois:,} POIs ranked.\n")
         print(metrics_table({trained["model"]: scored.metrics, "markov": scored.markov}))
 
 
 def predict(
-    run: RunFolder,
+    run: Annotated[
+        Path,
+        Argument(
+            metavar="RUN_OR_CHECKINS", help="A saved run, or check-ins to answer from with no training."
+        ),
+    ],
     reading: Reading,
     history: Annotated[
         str | None, Argument(help="Newer check-ins; only their users get predictions.")
     ] = None,
-    k: Annotated[int, Option("-k", min=1, help="POIs for each user.")] = 10,
+    k: Annotated[int, Option("-k", min=1, help="POIs for each question.")] = 10,
     users: Annotated[str | None, Option(metavar=_IDS, help=f"Only these users. {_IDS_HELP}")] = None,
-    candidates: Annotated[str | None, Option(metavar=_IDS, help=f"Only these POIs. {_IDS_HELP}")] = None,
-    exclude: Annotated[str | None, Option(metavar=_IDS, help=f"Never these POIs. {_IDS_HELP}")] = None,
-    new_only: Annotated[bool, Option("--new-only", help="Only POIs that the user has not visited.")] = False,
-    radius_km: Annotated[
-        float | None, Option(help="Only POIs this near the user's last place, or --near.")
+    at: Annotated[str | None, Option(metavar="TIME", help="If they check in at this time, where?")] = None,
+    position: Annotated[str | None, Option(metavar="LAT,LON", help="Which place here are they at?")] = None,
+    accuracy_m: Annotated[
+        float | None, Option(help="How far off the position may be; by default, 50.")
     ] = None,
+    queries: Annotated[
+        str | None, Option(metavar="FILE", help="A row a question: user, at, lat, lon.")
+    ] = None,
+    candidates: Annotated[str | None, Option(metavar=_IDS, help=f"Only these POIs. {_POIS_HELP}")] = None,
+    exclude: Annotated[str | None, Option(metavar=_IDS, help=f"Never these POIs. {_POIS_HELP}")] = None,
+    categories: Annotated[
+        list[str] | None, Option("--category", help="Only POIs of this category. May be repeated.")
+    ] = None,
+    new_only: Annotated[bool, Option("--new-only", help="Only POIs that the user has not visited.")] = False,
+    exclude_current: Annotated[bool, Option("--exclude-current", help="Not the user's last place.")] = False,
+    radius_km: Annotated[float | None, Option(help="Only POIs this near the user, or --near.")] = None,
     near: Annotated[str | None, Option(metavar="LAT,LON", help="The centre of the radius.")] = None,
+    venues: Venues = None,
     explain: Annotated[bool, Option("--explain", help="Add the evidence in plain words (tailrank).")] = False,
     out: Annotated[Path | None, Option(help="A file, in place of standard output.")] = None,
     format: Annotated[
@@ -76,46 +107,75 @@ def predict(
 ) -> None:
     """Write each user's likeliest next POIs, by default as CSV."""
     from lotnext_pyg.io.writer import format_of, table_bytes, write_table
+    from lotnext_pyg.predictor import NextPOI
+    from lotnext_pyg.predictor.folder import RunFolder
+    from lotnext_pyg.training.distributed import is_writer, joined
 
     require_new(out, overwrite)
     format = format_of(out, format)
-    try:
-        lat, lon = map(float, (near or "0,0").split(","))
-    except ValueError:
-        raise InputError(f"Cannot read --near {near}: write it as 48.85,2.35") from None
-    predictor, checkins = _open(run, history, reading, device, model)
-    table = predictor.predict(
-        checkins,
-        users=_ids(users),
-        k=k,
-        candidates=_ids(candidates),
-        exclude=_ids(exclude),
-        near=(lat, lon) if near else None,
-        radius_km=radius_km,
-        new_only=new_only,
-        explain=explain,
-    )
-    if out is None:
-        sys.stdout.buffer.write(table_bytes(table, format))
+    points = {"position": _point(position, "--position"), "near": _point(near, "--near")}
+    if RunFolder(run).is_begun():
+        predictor = NextPOI.load(run, device=device, model=model)
     else:
-        write_table(table, out, format)
+        given = replace(reading, pois=reading.pois or venues)
+        predictor = NextPOI(model or "tailrank", device=device).fit(given.read(str(run)), "all", epochs=0)
+        print(
+            f"{run} is not a saved run, so this answers from its check-ins with no training.", file=sys.stderr
+        )
+    if venues is not None:
+        predictor.update(venues=venues)
+    with joined(predictor.device):
+        table = predictor.predict(
+            None if history is None else _read_later(history, reading, predictor),
+            users=_ids(users),
+            at=at,
+            position=points["position"],
+            accuracy_m=accuracy_m,
+            queries=queries,
+            k=k,
+            candidates=_pois(candidates),
+            exclude=_pois(exclude),
+            categories=categories,
+            near=points["near"],
+            radius_km=radius_km,
+            new_only=new_only,
+            exclude_current=exclude_current,
+            explain=explain,
+        )
+        if is_writer() and out is None:
+            sys.stdout.buffer.write(table_bytes(table, format))
+        elif is_writer() and out is not None:
+            write_table(table, out, format)
 
 
-def update(run: RunFolder, data: Data, reading: Reading, model: OwnModel = None) -> None:
-    """Add new check-ins to a saved run, with no training."""
+def update(
+    run: RunFolder,
+    reading: Reading,
+    data: Annotated[str | None, Argument(help="New check-ins: a file, a folder or a glob.")] = None,
+    venues: Venues = None,
+    model: OwnModel = None,
+) -> None:
+    """Add new check-ins to a saved run, or add, move and close venues, with no training."""
+    if data is None and venues is None:
+        raise InputError("Give a file of check-ins, or --venues FILE")
     from lotnext_pyg.io.columns import NoRowsError
     from lotnext_pyg.predictor import NextPOI
 
     with NextPOI.editing(run, model=model) as predictor:
-        if not predictor.run.keeps_history:
+        if data is not None and not predictor.run.keeps_history:
             raise InputError(
                 f"{run} was saved without its history, and stores no check-ins. Give them to `lotnext "
                 "predict` instead"
             )
-        before = len(predictor.run.history)
-        with suppress(NoRowsError):
-            predictor.update(_read_later(data, reading, predictor))
-    print(f"Added {len(predictor.run.history) - before:,} check-ins to {run}")
+        before = predictor.run
+        if venues is not None:
+            predictor.update(venues=venues)
+        if data is not None:
+            with suppress(NoRowsError):
+                predictor.update(_read_later(data, reading, predictor))
+    after = predictor.run
+    new_pois = "" if venues is None else f" and {len(after.ids.pois) - len(before.ids.pois):,} POIs"
+    print(f"Added {len(after.history) - len(before.history):,} check-ins{new_pois} to {run}")
 
 
 def forget(
@@ -154,6 +214,30 @@ def _read_later(data: str, reading: Reading, predictor: "NextPOI") -> "pl.DataFr
     table = predictor.run.times.conform(table, reading.skip_bad_rows)
     ReadingOptions().attach_to(table)  # its columns are settled
     return table
+
+
+def _point(given: str | None, option: str) -> tuple[float, float] | None:
+    if given is None:
+        return None
+    try:
+        lat, lon = map(float, given.split(","))
+    except ValueError:
+        raise InputError(f"Cannot read {option} {given}: write it as 48.85,2.35") from None
+    return lat, lon
+
+
+def _pois(given: str | None) -> list[str] | Path | None:
+    """Ids, or the path of a table of each user's own."""
+    from lotnext_pyg.io.formats import SUFFIXES
+    from lotnext_pyg.io.tables import holds_pairs
+
+    path = Path((given or "").removeprefix("@"))
+    if given and (given.startswith("@") or path.suffix in SUFFIXES):
+        if path.is_file():
+            return path if holds_pairs(path) else _ids(f"@{path}")
+        if path.suffix in SUFFIXES:
+            raise InputError(f"{path} does not exist")
+    return _ids(given)
 
 
 def _ids(given: str | None) -> list[str] | None:

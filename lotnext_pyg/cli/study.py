@@ -18,6 +18,7 @@ from lotnext_pyg.cli.options import (
     RunFolder,
     Seed,
     Splitting,
+    WithTime,
     require_new,
 )
 from lotnext_pyg.errors import InputError, needs_extra
@@ -39,6 +40,7 @@ def compare(
     against: Annotated[str, Option(help="The model that paired differences are taken from.")] = "markov",
     epochs: Epochs = None,
     refit: Refit = True,
+    with_time: WithTime = False,
     keep_histories: Annotated[
         bool, Option("--keep-histories", help="Save each run with its check-ins.")
     ] = False,
@@ -67,6 +69,7 @@ def compare(
         against=against,
         epochs=epochs,
         refit=refit,
+        with_time=with_time,
         keep_histories=keep_histories,
         progress=True,
     )
@@ -80,7 +83,7 @@ def tune(
     splitting: Splitting,
     settings: ModelSettings,
     out: _Folder,
-    model: ModelName = "lotnext",
+    model: ModelName = "tailrank",
     trials: Annotated[int, Option(min=1, help="Settings to try, in all.")] = 20,
     seed: Seed = 0,
     device: Device = "auto",

@@ -1,6 +1,7 @@
 """``lotnext train``."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,8 @@ from lotnext_pyg.cli.options import (
     Refit,
     Seed,
     Splitting,
+    Venues,
+    WithTime,
 )
 
 
@@ -27,9 +30,11 @@ def train(
     splitting: Splitting,
     settings: ModelSettings,
     out: Annotated[Path, Option(help="A new folder for the run.")],
-    model: ModelName = "lotnext",
+    model: ModelName = "tailrank",
     epochs: Epochs = None,
     refit: Refit = True,
+    with_time: WithTime = False,
+    venues: Venues = None,
     seed: Seed = 0,
     device: Device = "auto",
     resume: Annotated[bool, Option("--resume", help="Go on from the folder's last checkpoint.")] = False,
@@ -45,9 +50,11 @@ def train(
         with joined(predictor.device):
             on_writer(lambda: NextPOI.check_output(out, overwrite=resume or overwrite))  # before a long read
             predictor.fit(
-                splitting.prepare(data, reading),
+                splitting.prepare(data, replace(reading, pois=reading.pois or venues)),
                 epochs=epochs,
                 refit=refit,
+                with_time=with_time,
+                venues=venues,
                 seed=seed,
                 out=out,
                 resume=resume,

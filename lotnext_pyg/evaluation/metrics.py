@@ -39,9 +39,12 @@ def grouped_metrics(ranks: Tensor, visits: Tensor, tail_threshold: int = TAIL_TH
     }
 
 
-def evaluate(model: Model, stage: Stage, tail_threshold: int = TAIL_THRESHOLD) -> dict[str, Any]:
+def evaluate(
+    model: Model, stage: Stage, tail_threshold: int = TAIL_THRESHOLD, *, with_time: bool = False
+) -> dict[str, Any]:
+    """``grouped_metrics`` on the stage's steps. With ``with_time``, the model is told each target's time."""
     visits = stage.fitted.visits(stage.history.num_pois)[stage.history.poi[stage.steps + 1]]
-    return grouped_metrics(rank_steps(model, stage.history, stage.steps), visits, tail_threshold)
+    return grouped_metrics(rank_steps(model, stage.history, stage.steps, with_time), visits, tail_threshold)
 
 
 def _mean(values: Tensor) -> float | None:

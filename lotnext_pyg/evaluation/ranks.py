@@ -1,48 +1,96 @@
 """Where a model ranks each step's true next POI."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from lotnext_pyg.data import Checkins
+from lotnext_pyg.data import Checkins, Query
 from lotnext_pyg.models import DenseScores, Model, Scores
-from lotnext_pyg.models.base import catalogue_size
+from lotnext_pyg.models.base import answers, catalogue_size
 
 _FIRST_BATCH = 64
 _BATCH = 512
 _DENSE_BATCH_SCORES = 1 << 24
 
 
-def step_batches(model: Model, history: Checkins, steps: Tensor) -> Iterator[tuple[Tensor, Scores]]:
-    """Score the steps in batches, smaller ones for a model that returns an N x P matrix."""
-    start, size = 0, _FIRST_BATCH
-    while start < len(steps):
-        batch = steps[start : start + size]
-        scores = model.scores(history, batch)
-        yield batch, scores
-        start += size
-        size = max(1, _DENSE_BATCH_SCORES // model.num_pois) if isinstance(scores, DenseScores) else _BATCH
-        size = min(size, _BATCH)
+class BatchSizes:
+    """Batches of questions, smaller ones for a model that returns an N x P matrix."""
+
+    def __init__(self, model: Model, count: int) -> None:
+        self.model, self.count = model, count
+        self.size = _FIRST_BATCH
+
+    def __iter__(self) -> Iterator[slice]:
+        start = 0
+        while start < self.count:
+            stop = min(start + self.size, self.count)
+            yield slice(start, stop)
+            start = stop
+
+    def adapt(self, scores: Scores) -> None:
+        """Size the next batch for scores of this kind."""
+        dense = isinstance(scores, DenseScores)
+        self.size = min(_BATCH, max(1, _DENSE_BATCH_SCORES // self.model.num_pois)) if dense else _BATCH
 
 
-def rank_steps(model: Model, history: Checkins, steps: Tensor) -> Tensor:
-    """``[len(steps)]`` float64 ranks over the whole catalogue; infinite for a target outside it."""
-    return rank_and_suggest(model, history, steps, 0)[0]
+def step_batches(
+    model: Model, history: Checkins, steps: Tensor, with_time: bool = False
+) -> Iterator[tuple[Tensor, Scores]]:
+    """Each batch of these steps, and its scores over the fitted catalogue, which all models rank."""
+    sizes = BatchSizes(model, len(steps))
+    for part in sizes:
+        scores = answers(model, Query.of_steps(history, steps[part], with_time))
+        sizes.adapt(scores)
+        if catalogue_size(model, history) > model.num_pois:
+            scores = scores.first(model.num_pois)
+        yield steps[part], scores
+
+
+def rank_steps(model: Model, history: Checkins, steps: Tensor, with_time: bool = False) -> Tensor:
+    """``[len(steps)]`` float64 ranks over the whole catalogue; infinite for a target outside it.
+
+    With ``with_time``, the model is told each target's time.
+    """
+    return predict_steps(model, history, steps, with_time=with_time).ranks
+
+
+class StepResults(NamedTuple):
+    ranks: Tensor  # [N]
+    probability: Tensor  # [N] of the target; 0 if it is outside the catalogue
+    best: Tensor  # [N, k] POIs
+    best_probability: Tensor  # [N, k]
 
 
 @torch.no_grad()
-def rank_and_suggest(model: Model, history: Checkins, steps: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """``rank_steps``, and each step's ``k`` best POIs, or all if there are fewer."""
+def predict_steps(
+    model: Model, history: Checkins, steps: Tensor, k: int | None = None, with_time: bool = False
+) -> StepResults:
+    """``rank_steps``.
+
+    With ``k``, also the probabilities, and each step's ``k`` best POIs, or all if fewer.
+    """
     was_training, size = model.training, model.num_pois
     model.eval()
-    ranks, best = [steps.new_empty(0, dtype=torch.float64)], [steps.new_empty(0, min(k, size))]
-    for batch, scores in step_batches(model, history, steps):
+    width = min(k or 0, size)
+    nothing = steps.new_empty(0, width, dtype=torch.float64)
+    ranks, probability, best, best_probability = (
+        [nothing.flatten()],
+        [nothing.flatten()],
+        [nothing.long()],
+        [nothing],
+    )
+    for batch, scores in step_batches(model, history, steps, with_time):
         target = history.poi[batch + 1]
-        if catalogue_size(model, history) > size:  # all models rank the same POIs
-            scores = scores.among(torch.arange(size, device=steps.device))
-        ranks.append(scores.rank(target.clamp(max=size - 1)).where(target < size, torch.inf))
-        if k:
-            best.append(scores.topk(min(k, size))[1])
+        ranked, target = target < size, target.clamp(max=size - 1)
+        ranks.append(scores.rank(target).where(ranked, torch.inf))
+        if k is not None:
+            log_total = scores.logsumexp()
+            probability.append((scores.at(target) - log_total).double().exp() * ranked)
+        if width:
+            values, pois = scores.topk(width)
+            best.append(pois)
+            best_probability.append((values - log_total[:, None]).double().exp())
     model.train(was_training)
-    return torch.cat(ranks), torch.cat(best)
+    return StepResults(*map(torch.cat, (ranks, probability, best, best_probability)))

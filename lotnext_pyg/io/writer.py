@@ -4,6 +4,7 @@ import io
 import json
 import os
 import warnings
+from datetime import datetime
 from pathlib import Path
 
 import polars as pl
@@ -25,7 +26,7 @@ def format_of(path: str | os.PathLike[str] | None, given: str | None = None) -> 
 
 def table_bytes(table: pl.DataFrame, format: str = "csv") -> bytes:
     if format == "geojson":
-        return json.dumps(_features(table)).encode()
+        return json.dumps(_features(table), default=datetime.isoformat).encode()
     buffer = io.BytesIO()
     writers = {
         "csv": lambda file: _as_text(table).write_csv(file),

@@ -1,13 +1,15 @@
 """The contract between a model and the trainer, the evaluator and the predictor."""
 
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from lotnext_pyg.data import Checkins, Steps
-from lotnext_pyg.errors import InputError
+from lotnext_pyg.data import Checkins, Query, Steps
+from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.models.scores import DenseScores, Scores
 from lotnext_pyg.models.settings import Settings
 from lotnext_pyg.models.vectors import UserVectors
@@ -26,11 +28,16 @@ class Model(nn.Module):
     # True if no parameter belongs to a user or a POI. Such a model also scores the new POIs of a history,
     # and may observe more check-ins after training.
     open_catalogue: ClassVar[bool] = False
+    uses_time: bool = False  # whether `answer` reads the asked time
+    reads_shortlist: ClassVar[bool] = False  # whether it has any use for one
     # True if `loss` never waits for the device, so that on CUDA a step can be captured and replayed.
     replayable: bool = False
     # Validation picks the last epoch within this share of the best MRR. It is for a model that gains slowly,
     # and does not overfit, where the best epoch is mostly noise.
     selection_margin: ClassVar[float] = 0.0
+    # True if `pretrain` loads weights that already predict. Training then keeps only epochs that clearly
+    # help.
+    starts_trained: bool = False
     version: ClassVar[int] = 1  # raise it when saved weights would change their meaning
     # The fitted categories are numbered from 1 to one under this, and 0 is none. `build_model` sets it.
     num_categories: int = 1
@@ -55,6 +62,10 @@ class Model(nn.Module):
         """``[len(steps), num_pois]`` logits. Step ``i`` may read its user's rows up to ``i``, none later."""
         raise NotImplementedError
 
+    def answer(self, query: Query) -> Tensor | Scores:
+        """As ``score``. Override it, and set ``uses_time``, to read the asked time or the shortlist too."""
+        return self.score(query.history, query.steps)
+
     def batches(self, fitted: Checkins) -> Sequence[Any]:
         """One epoch of whatever ``loss`` takes; by default, shuffled steps."""
         steps = fitted.steps[torch.randperm(len(fitted.steps)).to(fitted.steps.device)]
@@ -72,8 +83,8 @@ class Model(nn.Module):
             self.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
         )
 
-    def explain(self, history: Checkins, steps: Tensor, step: Tensor, poi: Tensor) -> list[str]:
-        """In plain words, the evidence for each ``poi`` at ``steps[step]``."""
+    def explain(self, query: Query) -> list[str]:
+        """In plain words, the evidence for each entry of the query's shortlist."""
         raise InputError(f"{type(self).__name__} cannot explain its suggestions. The tailrank model can")
 
     def drop_visits(self) -> None:
@@ -91,12 +102,39 @@ class Model(nn.Module):
 
     def scores(self, history: Checkins, steps: Tensor) -> Scores:
         """``score``, with a plain tensor checked and wrapped."""
-        scores = self.score(history, steps)
-        if not isinstance(scores, Tensor):
-            return scores
-        if list(scores.shape) != (expected := [len(steps), catalogue_size(self, history)]):
-            raise ValueError(f"Expected scores {expected}, got {list(scores.shape)}")
-        return DenseScores(scores)
+        return _checked(self.score(history, steps), len(steps), catalogue_size(self, history))
+
+
+def answers(model: Model, query: Query) -> Scores:
+    """``model.answer``, with a plain tensor checked and wrapped."""
+    if _overrides_score_alone(type(model)):
+        return model.scores(query.history, query.steps)
+    if not model.uses_time:
+        query = replace(query, time=None, utc_offset=None)
+    return _checked(model.answer(query), len(query.steps), catalogue_size(model, query.history))
+
+
+def _overrides_score_alone(kind: type[Model]) -> bool:
+    """Whether a subclass has written ``score``, which an inherited ``answer`` would pass over."""
+    return "answer" not in next(vars(one) for one in kind.__mro__ if vars(one).keys() & {"score", "answer"})
+
+
+def note_ignored_time(model: Model) -> None:
+    """Say so, if a time was given to a model that cannot use it."""
+    if not model.uses_time or _overrides_score_alone(type(model)):
+        message = (
+            f"This {type(model).__name__} model cannot use the asked time, and answers as it would without. "
+            "The markov model can, as can any tailrank model that was fitted by release 0.2 or later"
+        )
+        warnings.warn(message, InputWarning, 4)
+
+
+def _checked(scores: Tensor | Scores, questions: int, pois: int) -> Scores:
+    if not isinstance(scores, Tensor):
+        return scores
+    if list(scores.shape) != [questions, pois]:
+        raise ValueError(f"Expected scores {[questions, pois]}, got {list(scores.shape)}")
+    return DenseScores(scores)
 
 
 def catalogue_size(model: Model, history: Checkins) -> int:

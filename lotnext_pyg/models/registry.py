@@ -1,11 +1,14 @@
 """Model names."""
 
 import sys
+from dataclasses import fields
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.models.base import Model
+from lotnext_pyg.models.settings import Settings
 
 MODELS = {
     "lotnext": "lotnext_pyg.models.lotnext:LoTNext",
@@ -50,3 +53,16 @@ def model_class(name: str | type[Model]) -> type[Model]:
 def model_name(kind: type[Model]) -> str:
     path = f"{kind.__module__}:{kind.__qualname__}"
     return next((name for name, known in MODELS.items() if known == path), path)
+
+
+def settings_for(kind: type[Model], values: dict[str, Any]) -> Settings:
+    """The model's settings. Those that only LoTNext has get a message that says so."""
+    strays = values.keys() - {field.name for field in fields(kind.settings_class)}
+    if strays and model_name(kind) == "tailrank":
+        of_lotnext = {field.name for field in fields(model_class("lotnext").settings_class)}
+        if strays <= of_lotnext:
+            raise InputError(
+                f"{min(strays)} is a setting of LoTNext, and the default model is tailrank. "
+                'Add --model lotnext, or use NextPOI("lotnext")'
+            )
+    return kind.settings_class.of(values)

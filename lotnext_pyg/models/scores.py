@@ -42,6 +42,15 @@ class Scores(ABC):
     def cross_entropy(self, poi: Tensor) -> Tensor:
         return self.logsumexp() - self.at(poi)
 
+    def first(self, count: int) -> "Scores":
+        """``among`` the POIs numbered below ``count``."""
+        return self.among(torch.arange(count, device=self.dense(slice(0, 1)).device))
+
+    def of_pairs(self, step: Tensor, poi: Tensor) -> Tensor:
+        """``[E]``: the score of each ``poi`` at its ``step``."""
+        pois, column = poi.unique(return_inverse=True)
+        return self.among(pois).dense(slice(None))[step, column]
+
 
 def _require_finite(*scores: Tensor) -> None:
     if not all(values.numel() == 0 or torch.stack(values.aminmax()).isfinite().all() for values in scores):
@@ -112,6 +121,9 @@ class LinearScores(Scores):
     def among(self, pois: Tensor) -> "LinearScores":
         return LinearScores(self.x, self.weight[pois], self.bias[pois])
 
+    def of_pairs(self, step: Tensor, poi: Tensor) -> Tensor:
+        return LinearScores(self.x[step], self.weight, self.bias).at(poi)
+
     def dense(self, steps: slice) -> Tensor:
         return torch.addmm(self.bias, self.x[steps], self.weight.T)
 
@@ -122,6 +134,13 @@ class Background:
     def __init__(self, values: Tensor) -> None:
         _require_finite(values)
         self.values = values.detach()
+        self._first: Background | None = None
+
+    def first(self, count: int) -> "Background":
+        """That of the POIs numbered below ``count``."""
+        if self._first is None or len(self._first.values) != count:
+            self._first = Background(self.values[:count])
+        return self._first
 
     @staticmethod
     @lru_cache(maxsize=4)
@@ -156,6 +175,7 @@ class SparseScores(Scores):
     poi: Tensor  # [E] distinct within a step
     value: Tensor  # [E]
     background: Background
+    log_total: Tensor | None = None  # [N], if the normaliser is not the sum of these scores
 
     def _sum(self, values: Tensor) -> Tensor:
         return scatter(values, self.step, dim_size=self.num_steps)
@@ -165,6 +185,8 @@ class SparseScores(Scores):
         return self.background.values[poi].index_put((self.step[hits],), self.value[hits])
 
     def logsumexp(self) -> Tensor:
+        if self.log_total is not None:
+            return self.log_total
         # In float64, as what the candidates leave of the background is a difference of sums.
         whole, value = self.background.logsumexp, self.value.double()
         left = (1 - self._sum((self.background.values[self.poi].double() - whole).exp())).clamp(min=0)
@@ -209,6 +231,18 @@ class SparseScores(Scores):
         return SparseScores(
             self.num_steps, self.step[kept], number[self.poi[kept]], self.value[kept], background
         )
+
+    def first(self, count: int) -> "SparseScores":
+        kept = (self.poi < count).nonzero()[:, 0]
+        entries = self.step[kept], self.poi[kept], self.value[kept]
+        return SparseScores(self.num_steps, *entries, self.background.first(count), self.logsumexp())
+
+    def of_pairs(self, step: Tensor, poi: Tensor) -> Tensor:
+        if len(self.poi) == 0:
+            return self.background.values[poi]
+        (keys, order), wanted = (self.step << 32 | self.poi).sort(), step << 32 | poi
+        at = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
+        return self.value[order[at]].where(keys[at] == wanted, self.background.values[poi])
 
     def dense(self, steps: slice) -> Tensor:
         start, stop, _ = steps.indices(self.num_steps)

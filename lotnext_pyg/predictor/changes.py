@@ -13,11 +13,13 @@ from lotnext_pyg.data import Checkins
 from lotnext_pyg.data.graphs import count_edges
 from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.io.columns import NoRowsError
-from lotnext_pyg.io.encoding import Ids, as_tensor
-from lotnext_pyg.io.ids import without_point
+from lotnext_pyg.io.encoding import Ids, as_tensor, extend, numbers_of
+from lotnext_pyg.io.ids import conform_ids, without_point
+from lotnext_pyg.io.reader import read_places
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import UserVectors
 from lotnext_pyg.models.state import rebuilt, with_weights_of
+from lotnext_pyg.predictor import venues
 from lotnext_pyg.predictor.personal import without_borrowed_places
 from lotnext_pyg.predictor.run import CONTEXT, FITTED, Run, known_numbers
 
@@ -25,24 +27,42 @@ from lotnext_pyg.predictor.run import CONTEXT, FITTED, Run, known_numbers
 def updated(run: Run, source: Source) -> Run:
     """With these check-ins added. A model with an open catalogue counts them too."""
     try:
-        new, ids = run.read(source)
+        new, wider = run.taking_in(source)
     except NoRowsError:
         return run
-    places, personal = run.places_with(new, ids)
-    newly_personal = personal[: len(run.personal)] & ~run.personal
+    history, newly_personal = run.history, wider.personal[: len(run.personal)] & ~run.personal
     if newly_personal.any():
-        run = replace(run, history=without_borrowed_places(run.history, newly_personal))
-    history, old_row = run.history.merged(new)
-    part = F.pad(run.part, (0, 1), value=CONTEXT)[old_row]
-    visits = F.pad(run.visits, (0, len(ids.pois) - len(run.visits)))
-    run = replace(run, ids=ids, places=places, personal=personal, visits=visits, history=history, part=part)
+        history = without_borrowed_places(history, newly_personal)
+    history, old_row = history.merged(new)
+    run = replace(wider, history=history, part=F.pad(run.part, (0, 1), value=CONTEXT)[old_row])
     if not (run.model.open_catalogue and run.whole):
         return run
-    return _recounted(
-        replace(run, part=torch.full_like(part, FITTED), fitted_until=float(history.time.max())),
-        len(ids.users),
-        len(ids.pois),
+    run = replace(run, part=torch.full_like(run.part, FITTED), fitted_until=float(history.time.max()))
+    return _recounted(run, len(run.ids.users), len(run.ids.pois))
+
+
+def with_venues(run: Run, source: Source) -> Run:
+    """With the venues of this table added, moved, renamed, closed or opened again."""
+    table = read_places(source, remembered=run.remembered)
+    table = table.with_columns(conform_ids(table["poi"], run.ids.pois))
+    ids = Ids(run.ids.users, extend(run.ids.pois, table["poi"]), run.ids.categories)
+    added, poi = len(ids.pois) - len(run.ids.pois), as_tensor(numbers_of(table["poi"], ids.pois))
+    given = torch.stack([as_tensor(table[name]) for name in ("lat", "lon")], dim=1)
+    poi, given = poi[given[:, 0].isfinite()], given[given[:, 0].isfinite()]
+    places = F.pad(run.places, (0, 0, 0, added), value=torch.nan)
+    visits = F.pad(run.visits, (0, added))
+    has_moved = ((places[poi] != given).any(1) & (visits[poi] > 0)).any()
+    run = replace(
+        run,
+        ids=ids,
+        places=places.index_put((poi,), given),
+        personal=F.pad(run.personal, (0, added)).index_fill(0, poi, False),
+        visits=visits,
+        venues=venues.described_by_table(run.venues, table, ids.pois),
     )
+    if has_moved and run.model.open_catalogue and run.whole:
+        return _recounted(run, run.model.num_users, run.model.num_pois)
+    return run
 
 
 def without_users(run: Run, users: Any) -> Run:
@@ -64,11 +84,14 @@ def without_users(run: Run, users: Any) -> Run:
 
     # A POI that nobody else visited may be someone's home.
     num_pois, places = len(run.ids.pois), run.places
-    private = (history.visits(num_pois) == 0) & (theirs.visits(num_pois) > 0)
+    listed = as_tensor(run.venues["listed"])
+    private = (history.visits(num_pois) == 0) & (theirs.visits(num_pois) > 0) & ~listed
     categories = theirs.category.unique().long()
     categories = categories[~torch.isin(categories, history.category)]
     if run.whole:
-        places = history.poi_positions(num_pois).where(theirs.visits(num_pois)[:, None] > 0, places)
+        places = history.poi_positions(num_pois).where(
+            ((theirs.visits(num_pois) > 0) & ~listed)[:, None], places
+        )
     else:
         private &= run.visits == 0
         categories = categories[categories >= run.model.num_categories]
@@ -88,7 +111,8 @@ def without_history(run: Run) -> Run:
     Users with a vector keep their ids.
     """
     history, model = run.history, rebuilt(run.model, run.device)
-    private = _distinct_users(history, history.poi, len(run.ids.pois)) == 1
+    listed = as_tensor(run.venues["listed"])
+    private = (_distinct_users(history, history.poi, len(run.ids.pois)) == 1) & ~listed
     rare = _distinct_users(history, history.category.long(), len(run.ids.categories)) == 1
     if not run.whole:  # its fitted visitors are no longer known
         private &= run.visits == 0
@@ -96,11 +120,13 @@ def without_history(run: Run) -> Run:
     elif (
         private.any() or run.personal.any() or rare.any()
     ):  # what the model observed may hold their coordinates too
-        fitted = history[run.part == FITTED]
+        fitted = run.located(history[run.part == FITTED])
         position = fitted.position.masked_fill((private | run.personal)[fitted.poi, None], torch.nan)
         category = fitted.category.masked_fill(rare[fitted.category], 0)
         model.cpu().observe(replace(fitted, position=position, category=category))
     model.to(run.device).drop_visits()
+    private[model.num_pois :] = ~listed[model.num_pois :]
+    size = len(listed) if listed.any() else model.num_pois
     run = _without(run, history.user[:0], private, rare.nonzero()[:, 0])
 
     has_vectors = any(isinstance(module, UserVectors) for module in model.modules())
@@ -108,10 +134,11 @@ def without_history(run: Run) -> Run:
     return replace(
         run,
         model=model,
-        ids=Ids(users, run.ids.pois[: model.num_pois], run.ids.categories),
-        places=run.places[: model.num_pois],
-        personal=run.personal[: model.num_pois],
-        visits=run.visits.masked_fill(private, 0)[: model.num_pois],
+        ids=Ids(users, run.ids.pois[:size], run.ids.categories),
+        places=run.places[:size],
+        personal=run.personal[:size],
+        visits=run.visits.masked_fill(private, 0)[:size],
+        venues=run.venues[:size],
         history=history[:0],
         part=run.part[:0],
         whole=False,
@@ -133,14 +160,17 @@ def _without(run: Run, users: Tensor, is_private_poi: Tensor, categories: Tensor
     # With a small set of users, a hash of their ids could confirm a guess at one.
     metrics = run.metrics | {"ids_hash": ids.digest}
     places = run.places.masked_fill((is_private_poi | run.personal)[:, None], torch.nan)
-    return replace(run, ids=ids, places=places, metrics=metrics, erased=True)
+    described = venues.without(
+        run.venues, pl.Series(is_private_poi.numpy()), run.ids.categories.gather(categories.numpy())
+    )
+    return replace(run, ids=ids, places=places, venues=described, metrics=metrics, erased=True)
 
 
 def _recounted(run: Run, num_users: int, num_pois: int) -> Run:
     """The same weights in a new model of this size, which observes the fitted check-ins."""
     fitted = run.history if (run.part == FITTED).all() else run.history[run.part == FITTED]
     model = with_weights_of(run.model, num_users, num_pois)
-    model.observe(fitted)
+    model.observe(run.located(fitted))
     return replace(run, model=model.to(run.device).eval(), visits=fitted.visits(len(run.ids.pois)))
 
 

@@ -9,8 +9,9 @@ import torch
 
 import lotnext_pyg
 from lotnext_pyg.data import protocols
+from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, Settings, model_name
-from lotnext_pyg.predictor.changes import without_history
+from lotnext_pyg.predictor.changes import with_venues, without_history
 from lotnext_pyg.predictor.folder import RunFolder
 from lotnext_pyg.predictor.personal import find_personal
 from lotnext_pyg.predictor.prepared import Prepared
@@ -31,6 +32,8 @@ class Experiment:
     seed: int = 0
     epochs: int | None = None
     refit: bool = True
+    with_time: bool = False
+    venues: Source | None = None  # a venue table, which the run takes in only once it has been tested
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -41,6 +44,7 @@ class Experiment:
             "protocol": self.data.split.protocol,
             "seed": self.seed,
             "refit": self.refit,
+            "with_time": self.with_time,
             "fixed_epochs": self.epochs,
             "data_hash": self.data.split.digest,
             "ids_hash": self.data.ids.digest,
@@ -56,7 +60,7 @@ class Experiment:
         folder = RunFolder(path)
         identity = self.identity | self.settings.to_json()
         if finished := on_writer(lambda: _finished(folder, resume)):
-            require_same(json.loads(finished[0][METRICS]), self.identity, path)
+            require_same({"with_time": False} | json.loads(finished[0][METRICS]), self.identity, path)
             run = run_from_files(finished[0], path, self.device, self.kind)
             require_same(run.metrics | run.model.settings.to_json(), identity, path)
             if "ids_hash" not in run.metrics and run.ids.digest != self.data.ids.digest:
@@ -84,6 +88,7 @@ class Experiment:
             seed=self.seed,
             epochs=self.epochs,
             refit=self.refit,
+            with_time=self.with_time,
             progress=progress,
             checkpoints=checkpoints,
         )
@@ -106,6 +111,7 @@ class Experiment:
             places=places.masked_fill(personal[:, None], torch.nan),
             personal=personal,
             visits=visits,
+            venues=self.data.venues,
             history=split.checkins,
             part=part,
             whole=True,
@@ -114,7 +120,7 @@ class Experiment:
             reading=self.data.reading,
             metrics={},
         )
-        scored = held_out(run, shared_ranks)
+        scored = held_out(run, self.with_time, shared_ranks)
         metrics = self.identity | {
             "version": lotnext_pyg.__version__,
             "counts": {
@@ -124,13 +130,15 @@ class Experiment:
                 "fitted": len(fitted),
                 "ranked_pois": result.model.num_pois,
             },
+            "pretrained": result.model.starts_trained,
             "epochs": result.epochs,
             "seconds": {"train": result.seconds},
             "test": scored.metrics,
             "markov": scored.markov,
             "curve": result.curve,
         }
-        return replace(run, metrics=metrics)
+        run = replace(run, metrics=metrics)
+        return run if self.venues is None else with_venues(run, self.venues)
 
 
 def _finished(folder: RunFolder, resume: bool) -> tuple[dict[str, bytes], bytes] | None:

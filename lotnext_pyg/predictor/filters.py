@@ -1,129 +1,147 @@
-"""Which POIs may be suggested."""
+"""The caller's filters, checked and turned into the numbers of POIs."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import polars as pl
-import torch
-from torch import Tensor
 
-from lotnext_pyg.data import Checkins
-from lotnext_pyg.errors import InputError, InputWarning, NotFiniteError
-from lotnext_pyg.geo import distance_km, unit_vectors, within_km
-from lotnext_pyg.io.encoding import as_tensor
-from lotnext_pyg.models import Scores
-from lotnext_pyg.predictor.run import known_numbers
+from lotnext_pyg.errors import InputError, InputWarning
+from lotnext_pyg.io.encoding import numbers_of
+from lotnext_pyg.io.ids import conform_ids
+from lotnext_pyg.io.tables import is_table, read_columns
+from lotnext_pyg.predictor.catalogue import Catalogue
 
-_MASKED_SCORES = 1 << 22
+# Ids for everyone, a mapping from each user to theirs, or a table of `user` and `poi`.
+PoiLists = Iterable[Any] | Mapping[Any, Iterable[Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Filters:
-    candidates: Iterable[Any] | None = None
-    exclude: Iterable[Any] | None = None
+    """The arguments of ``NextPOI.predict`` that say which POIs may be suggested."""
+
+    candidates: PoiLists | None = None
+    exclude: PoiLists | None = None
+    categories: Iterable[str] | None = None
     new_only: bool = False
+    exclude_current: bool = False
     near: tuple[float, float] | None = None
     radius_km: float | None = None
 
     def __post_init__(self) -> None:
-        if self.radius_km is not None and not self.radius_km >= 0:
+        if self.radius_km is not None and not (isinstance(self.radius_km, Real) and self.radius_km >= 0):
             raise InputError(f"The radius must be 0 km or more, not {self.radius_km}")
         if self.near is not None:
-            if len(self.near) != 2 or not (abs(self.near[0]) <= 90 and abs(self.near[1]) <= 180):
-                raise InputError(f"near takes a latitude and a longitude in degrees, not {self.near}")
+            checked_point(self.near, "near")
             if self.radius_km is None:
                 raise InputError("near needs a radius: give radius_km")
 
 
-class Sieve:
-    """Filters, applied to one catalogue. Where fewer than k POIs pass, the other scores are ``-inf``."""
+def checked_point(point: Any, name: str) -> np.ndarray:
+    """``[2]`` degrees."""
+    try:
+        degrees = np.asarray(point, np.float64)
+    except (TypeError, ValueError):
+        degrees = np.empty(0)
+    if degrees.shape != (2,) or not (abs(degrees[0]) <= 90 and abs(degrees[1]) <= 180):
+        raise InputError(f"{name} takes a latitude and a longitude in degrees, not {point}")
+    return degrees
 
-    def __init__(
-        self, filters: Filters, pois: pl.Series, places: Tensor, personal: Tensor, device: torch.device
-    ) -> None:
-        masks = [as_tensor(pois.is_not_null())] if pois.has_nulls() else []
-        if filters.candidates is not None:
-            numbers, unknown = known_numbers(filters.candidates, pois)
-            if len(unknown):
-                message = f"The model cannot rank {len(unknown):,} of the candidates, such as {unknown[0]!r}"
-                warnings.warn(message, InputWarning, 5)
-            masks.append(torch.zeros(len(pois), dtype=torch.bool).index_fill_(0, numbers, True))
-        if filters.exclude is not None:
-            masks.append(
-                torch.ones(len(pois), dtype=torch.bool).index_fill_(
-                    0, known_numbers(filters.exclude, pois)[0], False
-                )
-            )
-        if filters.near is not None and filters.radius_km is not None:
-            center = unit_vectors(torch.tensor([filters.near], dtype=torch.float64))
-            masks.append(within_km(center, unit_vectors(places), filters.radius_km)[0] | personal)
-        self.allowed = torch.stack(masks).all(0).nonzero()[:, 0].to(device) if masks else None
-        self.filters = filters
-        # A personal POI is within the radius, or not, for each user apart.
-        self.personal = personal.to(device) if filters.radius_km is not None and personal.any() else None
-        self.size, self.new_only = len(pois), filters.new_only
-        self.own_radius = filters.radius_km if filters.near is None else None
-        self.points = None if self.own_radius is None else unit_vectors(places.to(device))
 
-    def topk(self, scores: Scores, k: int, history: Checkins, steps: Tensor) -> tuple[Tensor, Tensor]:
-        if self.allowed is None:
-            return self._topk(scores, min(k, self.size), self.size, history, steps)
-        if len(self.allowed) == 0:
-            return steps.new_empty(len(steps), 0).float(), steps.new_empty(len(steps), 0)
-        values, pois = self._topk(
-            scores.among(self.allowed), min(k, len(self.allowed)), len(self.allowed), history, steps
+@dataclass(frozen=True)
+class Choices:
+    """The lists of a ``Filters``. A pair of a user and a POI is ``user << 32 | poi``."""
+
+    allowed: np.ndarray | None  # [P] for everyone; None if all are
+    is_narrow: bool  # whether the caller chose those, and did not just rule some out
+    own_candidates: np.ndarray | None  # pairs, in rising order
+    own_exclusions: np.ndarray | None
+
+    @classmethod
+    def of(cls, filters: Filters, catalogue: Catalogue, users: pl.Series) -> "Choices":
+        masks = [] if catalogue.is_open is None else [catalogue.is_open]
+        candidates, own_candidates = _read_lists(filters.candidates, "candidates", catalogue, users)
+        exclusions, own_exclusions = _read_lists(filters.exclude, "exclude", catalogue, users)
+        if candidates is not None:
+            masks.append(_mask(candidates, len(catalogue)))
+        if exclusions is not None:
+            masks.append(~_mask(exclusions, len(catalogue)))
+        if filters.categories is not None:
+            masks.append(_mask(_in_categories(filters.categories, catalogue), len(catalogue)))
+        allowed = np.logical_and.reduce(masks) if masks else None
+        return cls(
+            allowed, candidates is not None or filters.categories is not None, own_candidates, own_exclusions
         )
-        return values, self.allowed[pois]
 
-    def topk_for_nobody(self, scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """The best of one row of scores, for a user with no check-in."""
-        pois = torch.arange(self.size, device=scores.device) if self.allowed is None else self.allowed
-        if self.personal is not None:
-            scores = scores.masked_fill(self.personal, -torch.inf)
-        values, order = scores[pois].sort(descending=True, stable=True)
-        return values[None, :k] if self.own_radius is None else values[None, :k] - torch.inf, pois[
-            order[None, :k]
+
+def _mask(pois: np.ndarray, size: int) -> np.ndarray:
+    mask = np.zeros(size, bool)
+    mask[pois] = True
+    return mask
+
+
+def _read_lists(
+    given: Any, name: str, catalogue: Catalogue, users: pl.Series
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The POIs of one list for everyone, or else the pairs of each user's own."""
+    if given is None:
+        return None, None
+    owners, pois = _owners_and_pois(given, name)
+    numbers, ids = catalogue.numbers(pois)
+    if name == "candidates" and (numbers < 0).any():
+        unknown = ids.filter(numbers < 0).unique(maintain_order=True)
+        message = f"The model cannot rank {len(unknown):,} of the candidates, such as {unknown[0]!r}"
+        warnings.warn(message, InputWarning, 6)
+    if owners is None:
+        return numbers[numbers >= 0], None
+    owners = conform_ids(owners, users)
+    user = numbers_of(owners, users).fill_null(-1).to_numpy()
+    if (user < 0).any():
+        message = f"{name} has lists for users who are not known, such as {owners.filter(user < 0)[0]!r}"
+        warnings.warn(message, InputWarning, 6)
+    known = (user >= 0) & (numbers >= 0)
+    return None, np.unique(user[known] << 32 | numbers[known])
+
+
+def _owners_and_pois(given: Any, name: str) -> tuple[Any, Any]:
+    forms = (
+        f"{name} takes a list of POIs, a mapping from each user to such a list, or a table of user and poi"
+    )
+    if is_table(given) or (isinstance(given, Mapping) and given.keys() == {"user", "poi"}):
+        table = read_columns(given, required=("poi",), optional=("user",), origin=name)
+        return table.get_column("user", default=None), table["poi"]
+    if isinstance(given, Mapping):
+        lists = {user: _as_list(pois, forms) for user, pois in given.items()}
+        return [user for user, pois in lists.items() for _ in pois], [
+            poi for pois in lists.values() for poi in pois
         ]
+    return None, given if isinstance(given, pl.Series) else _as_list(given, forms)
 
-    def _topk(
-        self, scores: Scores, k: int, size: int, history: Checkins, steps: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        if not self.new_only and self.own_radius is None and self.personal is None:
-            return scores.topk(k)
-        best, height = [], max(1, _MASKED_SCORES // self.size)
-        for start in range(0, len(steps), height):
-            values = scores.dense(slice(start, start + height))
-            if not values.sum().isfinite():
-                raise NotFiniteError("Cannot rank: a score is NaN or infinite")
-            barred = self._barred(history, steps[start : start + height])
-            best.append(
-                values.masked_fill(barred if size == self.size else barred[:, self.allowed], -torch.inf).topk(
-                    k
-                )
-            )
-        return torch.cat([values for values, _ in best]), torch.cat([pois for _, pois in best])
 
-    def _barred(self, history: Checkins, steps: Tensor) -> Tensor:
-        sizes = steps - history.first_row[steps] + 1
-        step = torch.repeat_interleave(sizes)
-        rows = torch.arange(len(step), device=step.device) + (steps + 1 - sizes.cumsum(0))[step]
-        if self.points is not None and self.own_radius is not None:
-            # From the user's last known place. With none, its position is NaN, and nothing is near.
-            placed = rows.where(history.position[rows, 0].isfinite(), -1)
-            last = history.first_row[steps].scatter_reduce(0, step, placed, "amax")
-            centers = history.position[last]
-            barred = ~within_km(unit_vectors(centers), self.points, self.own_radius)
-        else:
-            barred = torch.zeros(len(steps), self.size, dtype=torch.bool, device=steps.device)
-            centers = history.position.new_tensor(self.filters.near or (0, 0)).expand(len(steps), 2)
-        if self.personal is not None and self.filters.radius_km is not None:
-            barred[:, self.personal] = True
-            is_near = distance_km(history.position[rows], centers[step]) <= self.filters.radius_km
-            own = is_near & torch.isin(history.poi[rows], self.personal.nonzero()[:, 0])
-            barred[step[own], history.poi[rows][own]] = False
-        if self.new_only:
-            ranked = history.poi[rows] < self.size
-            barred[step[ranked], history.poi[rows][ranked]] = True
-        return barred
+def _as_list(pois: Any, forms: str) -> list[Any]:
+    pois = pois.tolist() if hasattr(pois, "tolist") else pois
+    if isinstance(pois, str | int):
+        return [pois]
+    if not isinstance(pois, Iterable) or isinstance(pois, Mapping | bytes):
+        raise InputError(f"{forms}, not {type(pois).__name__}")
+    pois = list(pois)
+    if any(isinstance(poi, list | tuple | set | Mapping) for poi in pois):
+        raise InputError(f"{forms}, not a list of {type(pois[0]).__name__}s")
+    return pois
+
+
+def _in_categories(given: Iterable[str], catalogue: Catalogue) -> np.ndarray:
+    known = catalogue.of_category
+    names = [str(name) for name in ([given] if isinstance(given, str | int) else given)]
+    if unknown := [name for name in names if name.lower() not in known]:
+        largest = sorted(known, key=lambda name: (-len(known[name]), name))[:5]
+        advice = (
+            f"The most common are {', '.join(largest)}"
+            if known
+            else "Give a category column, or a venue table"
+        )
+        raise InputError(f"No POI has the category {unknown[0]!r}. {advice}")
+    return np.concatenate([np.empty(0, np.int64), *(known[name.lower()] for name in names)])

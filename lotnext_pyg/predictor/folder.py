@@ -44,6 +44,10 @@ class RunFolder:
             (self.path / name).is_file() for name in (CONFIG, WEIGHTS)
         )
 
+    def is_begun(self) -> bool:
+        """Whether this is the folder of a run, be it whole, damaged or still in training."""
+        return any((self.path / name).exists() for name in (CHECKSUMS, CONFIG, CHECKPOINT))
+
     def revision(self) -> bytes:
         """A value that changes whenever the run does; empty if there is none."""
         return self._store.listing()

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -15,13 +16,18 @@ import torch
 from lotnext_pyg.data import Stage
 from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.forking import require_own_threads
+from lotnext_pyg.io.ids import conform_ids
+from lotnext_pyg.io.reader import read_places
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, model_class
+from lotnext_pyg.models.base import note_ignored_time
+from lotnext_pyg.models.registry import settings_for
 from lotnext_pyg.predictor import changes, scoring
 from lotnext_pyg.predictor.experiment import Experiment
-from lotnext_pyg.predictor.filters import Filters
+from lotnext_pyg.predictor.filters import Filters, PoiLists
 from lotnext_pyg.predictor.folder import RunFolder
 from lotnext_pyg.predictor.prepared import Prepared, prepare
+from lotnext_pyg.predictor.questions import Asking
 from lotnext_pyg.predictor.run import Run
 from lotnext_pyg.predictor.suggest import suggest
 from lotnext_pyg.predictor.wrapping import wrapped
@@ -44,10 +50,10 @@ class NextPOI:
     """
 
     def __init__(
-        self, model: str | type[Model] = "lotnext", *, device: str = "auto", **settings: Any
+        self, model: str | type[Model] = "tailrank", *, device: str = "auto", **settings: Any
     ) -> None:
         self.kind = model_class(model)
-        self.settings = self.kind.settings_class.of(settings)
+        self.settings = settings_for(self.kind, settings)
         self.device = choose_device(device)
         self._run: Run | None = None
         self._is_new = False  # a model that was just fitted builds on no saved run, so may replace any
@@ -74,6 +80,8 @@ class NextPOI:
         test: Source | None = None,
         epochs: int | None = None,
         refit: bool = True,
+        with_time: bool = False,
+        venues: Source | None = None,
         seed: int = 0,
         min_poi_visits: int = 0,
         min_user_visits: int = 0,
@@ -82,10 +90,24 @@ class NextPOI:
         overwrite: bool = False,
         progress: bool = False,
     ) -> Self:
-        """Train, and score the protocol's test part once. ``protocol="all"`` holds nothing out.
+        """Train, and score the protocol's test part once.
 
-        With ``test``, and perhaps ``validation``, that split stands and ``checkins`` is the training part.
-        With ``out``, keep checkpoints in that folder and save the run there. ``resume`` goes on from them.
+        Args:
+            checkins: Anything that ``read_checkins`` takes, or what ``prepare`` returned.
+            protocol: How they are split; see ``docs/protocols.md``. ``"all"`` holds nothing out.
+            validation: A given validation part.
+            test: A given test part. That split then stands, and ``checkins`` is the training part.
+            epochs: By default, validation chooses. With 0, a pretrained model only counts the check-ins.
+            refit: Take in the validation part too, once it has served.
+            with_time: Tell the model each target's time when it is validated and tested.
+            venues: A table of venues, as for ``update``. It plays no part in training or in the test.
+            seed: On a CPU, one seed gives one result.
+            min_poi_visits: First drop the POIs with fewer check-ins.
+            min_user_visits: Then drop the users with fewer check-ins.
+            out: A folder in which to keep checkpoints, and to save the run.
+            resume: Go on from that folder's checkpoint.
+            overwrite: Replace the run that is there.
+            progress: Report each epoch on standard error.
         """
         if resume and (out is None or overwrite):
             raise InputError("resume needs the run's folder as out, and cannot go with overwrite")
@@ -99,13 +121,27 @@ class NextPOI:
             min_poi_visits=min_poi_visits,
             min_user_visits=min_user_visits,
         )
-        experiment = Experiment(data, self.kind, self.settings, self.device, seed, epochs, refit)
+        experiment = Experiment(
+            data,
+            self.kind,
+            self.settings,
+            self.device,
+            seed=seed,
+            epochs=epochs,
+            refit=refit,
+            with_time=with_time,
+            venues=venues,
+        )
+        if venues is not None:  # so that a fault in it is found before the training
+            conform_ids(read_places(venues, remembered=data.reading)["poi"], data.ids.pois)
         if out is None:
             self._run = experiment.run(progress)
         else:
             self._run, revision = experiment.run_in(Path(out), resume=resume, progress=progress)
             self._remember(out, revision)
         self._is_new = True
+        if with_time:
+            note_ignored_time(self.run.model)
         return self
 
     @classmethod
@@ -135,18 +171,26 @@ class NextPOI:
         predictor._run = run
         return predictor
 
-    def evaluate(self, checkins: Source | None = None) -> dict[str, Any]:
+    def evaluate(self, checkins: Source | None = None, *, with_time: bool = False) -> dict[str, Any]:
         """Metrics on later check-ins, or on the held-out part. ``"markov"`` holds the baseline's.
 
-        Check-ins that are not later than the fitted ones are left out, and ``"left_out"`` then counts them.
+        Args:
+            checkins: Those that are not later than the fitted ones are left out, and ``"left_out"`` counts
+                them.
+            with_time: Tell the model, and the baseline, each target's time.
         """
-        return self.score(checkins).summary
+        return self.score(checkins, with_time=with_time).summary
 
-    def score(self, checkins: Source | None = None) -> scoring.Scored:
-        """As ``evaluate``. The result's ``table`` has each prediction's ``user, time, poi, rank``."""
+    def score(self, checkins: Source | None = None, *, with_time: bool = False) -> scoring.Scored:
+        """As ``evaluate``.
+
+        The result's ``table`` has each target's ``user, time, poi, rank, probability``.
+        """
+        if with_time:
+            note_ignored_time(self.run.model)
         if checkins is not None:
-            return scoring.later(self.run, checkins)
-        scored = scoring.held_out(self.run)
+            return scoring.later(self.run, checkins, with_time)
+        scored = scoring.held_out(self.run, with_time)
         if len(scored.steps) == 0:
             raise InputError(
                 "The run has no held-out check-ins: it was trained on all, updated since, or saved without "
@@ -159,32 +203,55 @@ class NextPOI:
         history: Source | None = None,
         *,
         users: Iterable[Any] | None = None,
+        at: str | datetime | float | None = None,
+        position: tuple[float, float] | None = None,
+        accuracy_m: float | None = None,
+        queries: Source | None = None,
         k: int = 10,
-        candidates: Iterable[Any] | None = None,
-        exclude: Iterable[Any] | None = None,
+        candidates: PoiLists | None = None,
+        exclude: PoiLists | None = None,
+        categories: Iterable[str] | None = None,
         near: tuple[float, float] | None = None,
         radius_km: float | None = None,
         new_only: bool = False,
+        exclude_current: bool = False,
         explain: bool = False,
     ) -> pl.DataFrame:
-        """Each user's ``k`` likeliest next POIs: ``user, rank, poi, probability, lat, lon, known_user``.
+        """Each question's ``k`` likeliest next POIs: ``user, rank, poi, probability, lat, lon, known_user``.
 
-        Filters apply before the top ``k``, and change no ``probability``: that is always over all POIs.
+        ``name`` and ``category`` follow where the run knows any, and ``at`` if a time is asked.
 
         Args:
             history: Check-ins to read beside the saved ones. The run does not keep them.
             users: By default those of ``history``, or else all.
-            candidates: Suggest only these POIs.
-            exclude: Never suggest these.
-            near: The ``(lat, lon)`` that ``radius_km`` is measured from; by default each user's last place.
+            at: If the user checks in at this time, where? It may not be before their last check-in.
+            position: The user's ``(lat, lon)`` at that check-in: which place are they at?
+            accuracy_m: How far off that position typically is; by default, 50 metres.
+            queries: A table with a row for each question: ``user``, and any of ``at, lat, lon, accuracy_m``.
+            k: The most POIs for each question.
+            candidates: Suggest only these POIs: one list for all, a mapping from each user to theirs, or a
+                table of ``user`` and ``poi``.
+            exclude: Never suggest these, given in the same ways.
+            categories: Suggest only POIs of these categories.
+            near: The ``(lat, lon)`` that ``radius_km`` is measured from; by default the position, or else
+                each user's last place.
             radius_km: Suggest only POIs within this distance.
             new_only: Suggest only POIs that the user has not visited.
+            exclude_current: Never suggest the place of the user's last check-in.
             explain: Add ``evidence``, in plain words. It needs the ``tailrank`` model.
         """
+        run = self.run
+        asking = Asking(users=users, at=at, position=position, accuracy_m=accuracy_m, queries=queries)
         filters = Filters(
-            candidates=candidates, exclude=exclude, near=near, radius_km=radius_km, new_only=new_only
+            candidates=candidates,
+            exclude=exclude,
+            categories=categories,
+            near=near,
+            radius_km=radius_km,
+            new_only=new_only,
+            exclude_current=exclude_current,
         )
-        return suggest(self.run, history, users, k, filters, explain)
+        return suggest(run, history, asking, k, filters, explain)
 
     @torch.no_grad()
     def embeddings(self, of: Literal["user", "poi"]) -> pl.DataFrame:
@@ -205,9 +272,23 @@ class NextPOI:
         ids = run.ids.users if of == "user" else run.ids.pois
         return pl.DataFrame({of: ids[: len(vectors)], "embedding": vectors}).drop_nulls(of)
 
-    def update(self, checkins: Source) -> Self:
-        """Take in new check-ins with no training. ``docs/runs.md`` says what each model makes of them."""
-        return self._change(changes.updated, checkins)
+    def update(self, checkins: Source | None = None, *, venues: Source | None = None) -> Self:
+        """Take in new check-ins or venues, with no training. ``docs/runs.md`` says what each model makes of
+        them.
+
+        Args:
+            checkins: Anything that ``read_checkins`` takes.
+            venues: A table of ``poi``, and any of ``lat, lon, name, category, closed``. Its venues are added,
+                moved, renamed, closed or opened again. Others stay as they are.
+        """
+        if checkins is None and venues is None:
+            raise InputError("Give check-ins or venues to update with")
+
+        def change(run: Run) -> Run:
+            run = run if venues is None else changes.with_venues(run, venues)
+            return run if checkins is None else changes.updated(run, checkins)
+
+        return self._change(change)
 
     def forget(self, users: Iterable[Any]) -> Self:
         """Remove these users' ids, check-ins, counts and vectors. What shared weights learned stays."""
@@ -250,9 +331,8 @@ class NextPOI:
         return self
 
     def _remember(self, path: str | os.PathLike[str], revision: bytes) -> None:
-        self._revisions = self._revisions | {
-            Path(path).resolve(): revision
-        }  # a copy of this object keeps its own
+        # A new mapping, so that a copy of this object keeps its own.
+        self._revisions = self._revisions | {Path(path).resolve(): revision}
 
     @classmethod
     def load(

@@ -3,6 +3,8 @@
 import warnings
 from dataclasses import dataclass, field, replace
 
+import polars as pl
+
 from lotnext_pyg.data import Split
 from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.forking import require_own_threads
@@ -13,6 +15,7 @@ from lotnext_pyg.io.parts import join_parts
 from lotnext_pyg.io.reader import read_table
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.io.statistics import describe
+from lotnext_pyg.predictor.venues import described_by_checkins
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Prepared:
     split: Split
     ids: Ids
     times: TimeConvention
+    venues: pl.DataFrame  # the names and categories that the check-ins give
     reading: ReadingOptions = field(default_factory=ReadingOptions)
 
     def statistics(self) -> dict[str, object]:
@@ -72,4 +76,6 @@ def prepare(
             "'trajectory' protocol, has no known check-in before it in its trip. If the file holds only "
             "targets, as STHGCN's test_sample.csv does, train on the whole sample.csv with no --test"
         )
-    return Prepared(split, ids, TimeConvention.of(table), reading)
+    return Prepared(
+        split, ids, TimeConvention.of(table), described_by_checkins(None, table, ids.pois), reading
+    )

@@ -18,7 +18,10 @@ from lotnext_pyg.io.reader import read_table
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model
 from lotnext_pyg.models.baselines.counting import Popular
+from lotnext_pyg.predictor.catalogue import Catalogue
 from lotnext_pyg.predictor.personal import find_personal, is_elsewhere, own_places
+from lotnext_pyg.predictor.venues import described_by_checkins
+from lotnext_pyg.ragged import ranges
 
 # What a row of the history is to the model: counted or learned from, a test target, or only read.
 PARTS = ("fitted", "test", "context")
@@ -35,6 +38,7 @@ class Run:
     places: Tensor  # [POIs, 2]; NaN where unknown or personal
     personal: Tensor  # [POIs] whether the place is each user's own, as for "home"
     visits: Tensor  # [POIs] fitted check-ins
+    venues: pl.DataFrame  # a row for each POI; see `venues.SCHEMA`
     history: Checkins
     part: Tensor  # [M] of PARTS
     whole: bool  # whether the history has every fitted row
@@ -47,7 +51,36 @@ class Run:
 
     @cached_property
     def on_device(self) -> Checkins:
-        return self.history.to(self.device).with_catalogue(len(self.ids.pois))
+        return self.located_history.to(self.device).with_catalogue(len(self.ids.pois))
+
+    @cached_property
+    def located_history(self) -> Checkins:
+        return self.located(self.history)
+
+    def located(self, checkins: Checkins) -> Checkins:
+        """As the model reads them: at the venue table's places, where it has any.
+
+        The stored rows keep theirs.
+        """
+        if not self.venues["listed"].any():
+            return checkins
+        listed = as_tensor(self.venues["listed"])[checkins.poi, None]
+        places = self.places[checkins.poi]
+        return replace(checkins, position=places.where(listed & places.isfinite(), checkins.position))
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        """The POIs that the model can rank."""
+        size = len(self.ids.pois) if self.model.open_catalogue else self.model.num_pois
+        visits = self.visits[:size].numpy()
+        return Catalogue(
+            self.ids.pois[:size], self.places[:size], self.personal[:size].numpy(), visits, self.venues[:size]
+        )
+
+    @cached_property
+    def popular(self) -> Popular:
+        """What answers for a user with no check-in."""
+        return self.counting(Popular).to(self.device)
 
     @cached_property
     def starts(self) -> Tensor:
@@ -63,8 +96,7 @@ class Run:
     def rows_of(self, users: Tensor) -> Tensor:
         """The rows of these distinct users, some of whom may be new."""
         users = users[users < len(self.ids.users)].sort().values
-        starts, sizes = self.starts[users], self.starts[users + 1] - self.starts[users]
-        return torch.arange(int(sizes.sum())) + (starts - sizes.cumsum(0) + sizes).repeat_interleave(sizes)
+        return torch.from_numpy(ranges(self.starts[users].numpy(), self.starts[users + 1].numpy())[0])
 
     @cached_property
     def categories(self) -> Tensor:
@@ -77,15 +109,36 @@ class Run:
         """What to read later check-ins with."""
         return replace(self.reading, timezone=self.reading.timezone or self.times.timezone)
 
+    def taking_in(self, source: Source) -> tuple[Checkins, "Run"]:
+        """Later check-ins, and this run with their users and POIs added. Its history stays as it is."""
+        table = self._conformed(source)
+        new, ids = self._numbered(table)
+        places, personal = self.places_with(new, ids)
+        venues = described_by_checkins(self.venues, table, ids.pois)
+        visits = F.pad(self.visits, (0, len(ids.pois) - len(self.visits)))
+        run = replace(self, ids=ids, places=places, personal=personal, visits=visits, venues=venues)
+        # Indexes that are still true are not built again for each request.
+        vars(run)["starts"] = F.pad(
+            self.starts, (0, len(ids.users) - len(self.ids.users)), value=len(self.history)
+        )
+        if ids.pois is self.ids.pois and places is self.places and venues is self.venues:
+            vars(run)["catalogue"] = self.catalogue
+        return new, run
+
     def read(self, source: Source) -> tuple[Checkins, Ids]:
         """Later check-ins in this run's numbers, and the ids with any new ones added.
 
         What they leave unsaid about a known POI is filled in.
         """
+        return self._numbered(self._conformed(source))
+
+    def _conformed(self, source: Source) -> pl.DataFrame:
         table = self.times.conform(read_table(source, ReadingOptions(), self.remembered))
-        table = table.with_columns(
+        return table.with_columns(
             conform_ids(table["user"], self.ids.users), conform_ids(table["poi"], self.ids.pois)
         )
+
+    def _numbered(self, table: pl.DataFrame) -> tuple[Checkins, Ids]:
         ids = self.ids.extended(table)
         checkins, _ = encode(table, ids)
         is_known = checkins.poi < len(self.places)
@@ -108,6 +161,9 @@ class Run:
             places = F.pad(places, (0, 0, 0, added), value=torch.nan)
             personal = F.pad(personal, (0, added))
         moved = new.poi[is_elsewhere(new, places) & ~personal[new.poi]]
+        if len(moved) and self.venues["listed"].any():  # the venue table's place stands
+            settled = as_tensor(self.venues["listed"]) & self.places[:, 0].isfinite()
+            moved = moved[~F.pad(settled, (0, added))[moved]]
         if len(moved) == 0:
             return places, personal
         places = places.where(places.isfinite(), new.poi_positions(len(places)))

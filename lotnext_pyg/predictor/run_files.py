@@ -21,6 +21,7 @@ from lotnext_pyg.models import MODELS, Model, build_model, model_class, model_na
 from lotnext_pyg.models.state import observed_state, restore
 from lotnext_pyg.predictor.personal import find_personal
 from lotnext_pyg.predictor.run import PARTS, Run
+from lotnext_pyg.predictor.venues import SCHEMA, padded
 from lotnext_pyg.training.checkpoints import tensor_bytes
 
 FORMAT_VERSION = 2
@@ -56,9 +57,9 @@ def run_to_files(run: Run) -> dict[str, bytes]:
     lat, lon = (pl.Series(degrees, nan_to_null=True) for degrees in run.places.T.contiguous().numpy())
     tables = {
         USERS: run.ids.users.to_frame(),
-        CATALOGUE: run.ids.pois.to_frame().with_columns(
-            lat=lat, lon=lon, visits=run.visits.numpy(), personal=run.personal.numpy()
-        ),
+        CATALOGUE: run.ids.pois.to_frame()
+        .with_columns(lat=lat, lon=lon, visits=run.visits.numpy(), personal=run.personal.numpy())
+        .hstack(run.venues),
         CATEGORIES: run.ids.categories.to_frame(),
     }
     files = {name: table_bytes(table, "parquet") for name, table in tables.items()}
@@ -111,7 +112,7 @@ def run_from_files(
         table = pl.read_parquet(io.BytesIO(files[HISTORY]))
     else:
         types = {"user": ids.users.dtype, "time": pl.Datetime("us"), "part": pl.Enum(PARTS)}
-        table = pl.DataFrame(schema=dict(catalogue.schema) | types)
+        table = pl.DataFrame(schema=dict(catalogue.select("poi", "lat", "lon").schema) | types)
     history, rows = encode(table, ids)
     places = torch.stack([as_tensor(catalogue[name]) for name in ("lat", "lon")], dim=1)
     if "personal" in catalogue:
@@ -128,6 +129,7 @@ def run_from_files(
         places=places.masked_fill(personal[:, None], torch.nan),
         personal=personal,
         visits=as_tensor(catalogue["visits"]),
+        venues=catalogue.select(*SCHEMA) if "listed" in catalogue else padded(None, len(catalogue)),
         history=history,
         part=as_tensor(table["part"].to_physical().cast(pl.UInt8))[rows],
         whole=config["whole_history"],
@@ -151,7 +153,8 @@ def _model(
     kind = model_class(named or name)
     if config["model_version"] != kind.version:
         raise InputError(f"{folder} holds version {config['model_version']} of {name}, not {kind.version}")
-    settings = kind.settings_class.of(config["settings"])
+    earlier = {"pretrained": False} if hasattr(kind.settings_class, "pretrained") else {}  # for format 1
+    settings = kind.settings_class.of(earlier | config["settings"])
     with torch.random.fork_rng([]):
         model = build_model(
             kind, config["num_users"], config["num_pois"], settings, config.get("num_categories", 1)

@@ -14,13 +14,14 @@ from torch import Tensor
 from lotnext_pyg.data import Checkins
 from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.evaluation import grouped_metrics, rank_steps
+from lotnext_pyg.evaluation.ranks import StepResults, predict_steps
 from lotnext_pyg.io.encoding import Ids, decode
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model
 from lotnext_pyg.models.baselines.counting import Markov
 from lotnext_pyg.predictor.run import FITTED, TEST, Run
 
-Ranker = Callable[[Model, Checkins, Tensor], Tensor]
+Ranker = Callable[[Model, Checkins, Tensor, bool], Tensor]
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,26 @@ class Scored:
     history: Checkins
     ids: Ids
     steps: Tensor
+    with_time: bool = False  # whether the models are told each target's time
     ranker: Ranker = rank_steps
     left_out: int = 0  # given check-ins that were not later than the fitted ones
 
     @cached_property
     def ranks(self) -> Tensor:
-        return self.ranker(
-            self.run.model, self.history.to(self.run.device), self.steps.to(self.run.device)
-        ).cpu()
+        """``[N]``: each target's rank."""
+        if "results" in vars(self):
+            return self.results.ranks
+        return self.ranker(self.run.model, *self._on_device(), self.with_time).cpu()
+
+    @cached_property
+    def results(self) -> StepResults:
+        """The ranks, with the targets' probabilities and each step's best POI."""
+        return StepResults(
+            *(part.cpu() for part in predict_steps(self.run.model, *self._on_device(), 1, self.with_time))
+        )
+
+    def _on_device(self) -> tuple[Checkins, Tensor]:
+        return self.history.to(self.run.device), self.steps.to(self.run.device)
 
     @cached_property
     def visits(self) -> Tensor:
@@ -52,26 +65,36 @@ class Scored:
     @property
     def markov(self) -> dict[str, Any]:
         """The counting baseline's metrics on the same steps."""
-        return grouped_metrics(self.ranker(self.run.counting(Markov), self.history, self.steps), self.visits)
+        return grouped_metrics(
+            self.ranker(self.run.counting(Markov), self.history, self.steps, self.with_time), self.visits
+        )
 
     @property
     def summary(self) -> dict[str, Any]:
         """The metrics, the baseline's under ``markov``, and ``left_out`` if any check-ins were."""
-        summary = self.metrics | {"markov": self.markov}
+        summary = self.metrics | {"markov": self.markov} | ({"with_time": True} if self.with_time else {})
         return summary | {"left_out": self.left_out} if self.left_out else summary
 
     @property
     def table(self) -> pl.DataFrame:
+        """A row for each prediction: the target's ``user, time, poi``, its ``rank`` and its ``probability``."""
         targets = decode(self.history[self.steps + 1], self.ids, self.run.times.zone)
-        return targets.select("user", "time", "poi", rank=self.ranks.numpy())
+        return targets.select(
+            "user",
+            "time",
+            "poi",
+            rank=self.results.ranks.numpy(),
+            probability=self.results.probability.numpy(),
+        )
 
 
-def held_out(run: Run, ranker: Ranker = rank_steps) -> Scored:
+def held_out(run: Run, with_time: bool = False, ranker: Ranker = rank_steps) -> Scored:
+    """The steps of the test part."""
     steps = run.history.steps
-    return Scored(run, run.history, run.ids, steps[run.part[steps + 1] == TEST], ranker)
+    return Scored(run, run.history, run.ids, steps[run.part[steps + 1] == TEST], with_time, ranker)
 
 
-def later(run: Run, source: Source) -> Scored:
+def later(run: Run, source: Source, with_time: bool = False) -> Scored:
     """Each of these check-ins as a target, after all that is known of its user before it."""
     new, ids = run.read(source)
     is_early = _is_early(run, new, ids)
@@ -88,7 +111,7 @@ def later(run: Run, source: Source) -> Scored:
     steps = history.steps[_among(history, new)[history.steps + 1]]
     if len(steps) == 0:
         raise InputError("Nothing to score: each of these check-ins is the first that is known of its user")
-    return Scored(run, history, ids, steps, left_out=left_out)
+    return Scored(run, history, ids, steps, with_time, left_out=left_out)
 
 
 def _is_early(run: Run, new: Checkins, ids: Ids) -> Tensor:

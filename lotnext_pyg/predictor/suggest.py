@@ -1,149 +1,227 @@
-"""Each user's likeliest next POIs."""
+"""Each question's likeliest next POIs, as a table."""
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 import torch
-from torch import Tensor
 
-from lotnext_pyg.data import Checkins
+from lotnext_pyg.data import Checkins, Query, Shortlist
 from lotnext_pyg.errors import InputError, InputWarning
-from lotnext_pyg.evaluation import step_batches
-from lotnext_pyg.io.encoding import as_tensor, numbers_of
+from lotnext_pyg.evaluation.ranks import BatchSizes
+from lotnext_pyg.io.encoding import numbers_of
 from lotnext_pyg.io.ids import conform_ids
 from lotnext_pyg.io.sources import Source
-from lotnext_pyg.models.base import catalogue_size
-from lotnext_pyg.predictor.filters import Filters, Sieve
-from lotnext_pyg.predictor.personal import own_places
+from lotnext_pyg.models import Model, Scores
+from lotnext_pyg.models.base import answers, note_ignored_time
+from lotnext_pyg.predictor.catalogue import Catalogue
+from lotnext_pyg.predictor.eligibility import Eligibility, Pairs
+from lotnext_pyg.predictor.filters import Choices, Filters
+from lotnext_pyg.predictor.questions import Asking, Questions, as_datetimes, asked_times, require_later
+from lotnext_pyg.predictor.ranking import best_pois
 from lotnext_pyg.predictor.run import Run
+from lotnext_pyg.ragged import positions_within
+from lotnext_pyg.training.distributed import from_all, process
 
-_Best = tuple[Tensor, Tensor, Tensor, list[str]]  # users [n], POIs [n, k], their log probabilities, reasons
+_NO_HISTORY = "no check-in of this user is known, so the most visited places come first"
+
+
+class _Answers(NamedTuple):
+    question: np.ndarray  # [E]; each question's rows are adjacent, and best first
+    poi: np.ndarray
+    log_probability: np.ndarray
+    place: np.ndarray  # [E, 2]
+    evidence: np.ndarray  # [E] text, or empty if it is not wanted
+
+
+_NOTHING = _Answers(
+    np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty((0, 2)), np.empty(0, object)
+)
 
 
 @torch.no_grad()
 def suggest(
-    run: Run, source: Source | None, users: Any, k: int | Integral, filters: Filters, explain: bool
+    run: Run, source: Source | None, asking: Asking, k: Any, filters: Filters, explain: bool
 ) -> pl.DataFrame:
+    """The result of ``NextPOI.predict``."""
     if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
         raise InputError(f"k must be a whole number, at least 1, not {k!r}")
-    k = int(k)
-    new, ids = (None, run.ids) if source is None else run.read(source)
-    names = ids.users
-    if users is not None:
-        asked = conform_ids(users, names).unique(maintain_order=True)
-        if (numbers := numbers_of(asked, names)).has_nulls():
-            names = pl.concat([names, asked.filter(numbers.is_null())])
-            numbers = numbers_of(asked, names)
-        wanted = as_tensor(numbers)
-    else:
-        wanted = (run.history if new is None else new).user.unique_consecutive()
-    if new is None and len(run.history) == 0:
+    if source is None and len(run.history) == 0:
         raise InputError("This run holds no check-ins. Pass the users' recent ones as history")
+    users, at, position, accuracy = asking.columns()
+    known_users = len(run.ids.users)
+    new, run = (None, run) if source is None else run.taking_in(source)
+    names, user = _asked_users(
+        run, users, distinct=asking.queries is None, default=run.history if new is None else new
+    )
+    choices = Choices.of(filters, run.catalogue, names)
 
     if new is None:
-        known, history = run.history, run.on_device
-        places, personal = run.places, run.personal
-        first, after = (run.starts[(wanted + end).clamp(max=len(run.ids.users))] for end in (0, 1))
+        history, on_device = run.located_history, run.on_device
+        start, stop = (run.starts.numpy()[np.minimum(user + end, known_users)] for end in (0, 1))
     else:
-        known, _ = run.history[run.rows_of(wanted)].merged(new)
-        places, personal = run.places_with(new, ids)
-        history = known.to(run.device).with_catalogue(len(ids.pois))
-        first, after = (torch.searchsorted(known.user, wanted + end) for end in (0, 1))
-    size, seen = catalogue_size(run.model, history), after > first
-    if filters.radius_km is not None:
-        _explain_missing_places(known, first, after, places, personal, filters)
-    sieve = Sieve(filters, ids.pois[:size], places[:size], personal[:size], run.device)
-    asking = torch.arange(len(wanted))
-    # Users who stand near each other read the same POIs, which then stay in the cache.
-    steps = (after[seen] - 1).to(run.device)
-    order = (
-        history.position[steps]
-        .nan_to_num()
-        .mul(50)
-        .floor()
-        .mv(steps.new_tensor([20_000, 1]).double())
-        .argsort()
+        history = run.located(run.history[run.rows_of(torch.from_numpy(np.unique(user)))].merged(new)[0])
+        on_device = history.to(run.device).with_catalogue(len(run.ids.pois))
+        start, stop = (history.user.numpy().searchsorted(user + end) for end in (0, 1))
+    time, offset = asked_times(
+        at, history, np.where(stop > start, stop - 1, -1), run.times, run.remembered.timezone
     )
-    found = list(_best(run, history, asking[seen][order.cpu()], steps[order], k, sieve, explain))
-    if not seen.all():
-        count, example = int((~seen).sum()), names[int(wanted[~seen][0])]
-        message = f"{count:,} users, such as {example!r}, have no check-in, and get the most visited POIs"
-        warnings.warn(message, InputWarning, 4)
-        found.append(_most_visited(run, asking[~seen], size, k, sieve, explain))
-    found = found or [(asking, asking[:, None], asking[:, None].double(), [])]
+    position, accuracy = (
+        np.broadcast_to(position, (len(user), 2)).copy(),
+        np.broadcast_to(accuracy, len(user)),
+    )
+    questions = Questions(user, start, stop, time, offset, position, accuracy)
+    if at is not None:
+        require_later(questions, history, names, run.times.zone)
+        note_ignored_time(run.model)
 
-    asker, pois, logs = (
-        torch.cat([part.cpu() for part in parts]) for parts in list(zip(*found, strict=True))[:3]
-    )
-    row, column = logs.isfinite().nonzero().T
-    poi, user = pois[row, column], wanted[asker[row]]
-    position, is_own = places[poi], personal[poi]
-    if is_own.any():
-        theirs = known if new is not None else known[run.rows_of(wanted)]
-        position[is_own] = own_places(theirs, personal, user[is_own], poi[is_own])
-    table = pl.DataFrame(
-        {
-            "user": names.gather(user.numpy()),
-            "rank": column.numpy() + 1,
-            "poi": ids.pois.gather(poi.numpy()),
-            "probability": logs[row, column].double().exp().numpy(),
-            "lat": pl.Series(position[:, 0].numpy(), nan_to_null=True),
-            "lon": pl.Series(position[:, 1].numpy(), nan_to_null=True),
-            "known_user": (user < len(run.ids.users)).numpy(),
-        }
-    )
+    request = _Request(run, history, on_device, filters, choices, int(k), explain)
+    request.check(questions, names)
+    found = _joined(from_all(_joined([*request.answer_share(questions)])))
+    table = _table(found, user, names, known_users, run.catalogue)
+    if at is not None:
+        table = table.with_columns(at=as_datetimes(time[found.question], run.times.zone))
     if explain:
-        reasons = pl.Series([reason for batch in found for reason in batch[3]], dtype=pl.String)
-        table = table.with_columns(evidence=reasons.gather((row * pois.size(1) + column).numpy()))
-        # The model's distance to a personal POI that this user lacks is the distance to someone else's.
-        is_borrowed = pl.Series((is_own & position[:, 0].isnan()).numpy())
-        no_distance = pl.col("evidence").str.replace(r"(; )?[^;]* away", "").str.strip_prefix("; ")
-        table = table.with_columns(evidence=pl.when(is_borrowed).then(no_distance).otherwise("evidence"))
-    return table if len(wanted) == 1 else table[asker[row].sort(stable=True).indices.numpy()]
+        table = table.with_columns(evidence=_with_venues(found, run.catalogue))
+    return table
 
 
-def _explain_missing_places(
-    known: Checkins, first: Tensor, after: Tensor, places: Tensor, personal: Tensor, filters: Filters
-) -> None:
-    """Say why a radius finds nothing. Each user's rows of ``known`` run from ``first`` to ``after``."""
-    if not (personal.any() or places[:, 0].isfinite().any()):
-        raise InputError(
-            "A radius needs coordinates, and no POI of this run has any. Leave the radius out, or train with "
-            "lat and lon columns, or with --pois"
-        )
-    # Most users' last row has coordinates, which spares a search of them all.
-    if filters.near is None and ((first == after).any() or known.position[after - 1, 0].isnan().any()):
-        located = known.position[:, 0].isfinite().nonzero()[:, 0]
-        if count := int((torch.searchsorted(located, first) == torch.searchsorted(located, after)).sum()):
+def _asked_users(run: Run, users: Any, distinct: bool, default: Checkins) -> tuple[pl.Series, np.ndarray]:
+    """All users' ids, with any that are only asked about; and the number of each asked user."""
+    names = run.ids.users
+    if users is None:
+        return names, default.user.unique_consecutive().numpy()
+    asked = conform_ids(users, names)
+    asked = asked.unique(maintain_order=True) if distinct and len(asked) > 1 else asked
+    if (numbers := numbers_of(asked, names)).has_nulls():
+        names = pl.concat([names, asked.filter(numbers.is_null()).unique(maintain_order=True)])
+        numbers = numbers_of(asked, names)
+    return names, numbers.to_numpy()
+
+
+@dataclass(frozen=True)
+class _Request:
+    """What all the questions of one call share."""
+
+    run: Run
+    history: Checkins
+    on_device: Checkins
+    filters: Filters
+    choices: Choices
+    k: int
+    explain: bool
+
+    def check(self, questions: Questions, names: pl.Series) -> None:
+        """Say why some questions will get no answer, or a poor one."""
+        has_position = np.isfinite(questions.position[:, 0])
+        if (self.filters.radius_km is not None or has_position.any()) and not self.run.catalogue.has_places:
+            raise InputError(
+                "A radius needs coordinates, as does a position, and no POI of this run has any. "
+                "Leave it out, or "
+                "train with lat and lon columns, or with --pois"
+            )
+        if len(unseen := questions.user[questions.stop == questions.start]):
             message = (
-                f"{count:,} users have no check-in with coordinates to measure the radius from, so they get "
-                "no suggestions. Give near to set its centre"
+                f"{len(unseen):,} users, such as {names[int(unseen[0])]!r}, have no check-in, and get the "
+                "most visited POIs"
             )
             warnings.warn(message, InputWarning, 5)
+        if self.filters.radius_km is not None and self.filters.near is None:
+            count = int(np.isnan(self._eligibility(questions).whereabouts[:, 0]).sum())
+            if count:
+                message = (
+                    f"{count:,} users have no check-in with coordinates to measure the radius from, "
+                    "so they get "
+                    "no suggestions. Give near to set its centre"
+                )
+                warnings.warn(message, InputWarning, 5)
+
+    def _eligibility(self, questions: Questions) -> Eligibility:
+        return Eligibility(questions, self.history, self.run.catalogue, self.filters, self.choices)
+
+    def answer_share(self, questions: Questions) -> Iterator[_Answers]:
+        """The answers to this process's share of the questions."""
+        index, count = process()
+        order = np.arange(len(questions))
+        if len(order) > 1:  # users who stand near each other read the same POIs, which then stay in the cache
+            cell = np.nan_to_num(self._eligibility(questions).whereabouts)
+            order = np.lexsort((*(cell // 2).T, *(cell // 64).T))
+        order = np.array_split(order, count)[index]
+        if self.choices.own_candidates is not None:
+            order = order[np.isin(questions.user[order], self.choices.own_candidates >> 32)]
+        # A batch's users all have check-ins or all have none, and likewise a position.
+        kind = 2 * (questions.stop > questions.start)[order] + np.isfinite(questions.position[order, 0])
+        for alike in (order[kind == one] for one in np.unique(kind)):
+            sizes = BatchSizes(self.run.model, len(alike))
+            for part in sizes:
+                found = self._answer(questions[alike[part]], sizes)
+                yield found._replace(question=alike[part][found.question])
+
+    def _answer(self, questions: Questions, sizes: BatchSizes) -> _Answers:
+        run, eligible = self.run, self._eligibility(questions)
+        has_history = questions.stop[0] > questions.start[0]
+        model: Model = run.model if has_history else run.popular
+        query = Query(self.on_device, self._tensor(questions.stop - 1))
+        if np.isfinite(questions.time).any():
+            query = replace(
+                query, time=self._tensor(questions.time), utc_offset=self._tensor(questions.utc_offset)
+            )
+
+        def about(pairs: Pairs | None) -> Query:
+            if pairs is None:
+                return query
+            return replace(query, shortlist=Shortlist(*map(self._tensor, (*pairs, eligible.places(*pairs)))))
+
+        def ask(pairs: Pairs | None) -> Scores:
+            scores = answers(model, about(pairs))
+            sizes.adapt(scores)
+            return scores if has_history else scores.first(len(run.catalogue))
+
+        question, poi, log_probability = best_pois(eligible, self.k, ask, model.reads_shortlist, run.device)
+        evidence = []
+        if self.explain:
+            evidence = model.explain(about((question, poi))) if has_history else [_NO_HISTORY] * len(poi)
+        return _Answers(
+            question, poi, log_probability, eligible.places(question, poi), np.array(evidence, object)
+        )
+
+    def _tensor(self, values: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.ascontiguousarray(values)).to(self.run.device)
 
 
-def _best(
-    run: Run, history: Checkins, asker: Tensor, steps: Tensor, k: int, sieve: Sieve, explain: bool
-) -> Iterator[_Best]:
-    done = 0
-    for batch, scores in step_batches(run.model, history, steps):
-        values, pois = sieve.topk(scores, k, history, batch)
-        step = torch.arange(len(batch)).repeat_interleave(pois.size(1))
-        reasons = run.model.explain(history, batch, step, pois.flatten()) if explain else []
-        yield asker[done : done + len(batch)], pois, values - scores.logsumexp()[:, None], reasons
-        done += len(batch)
+def _joined(parts: list[_Answers]) -> _Answers:
+    """In the order of the questions."""
+    whole = _Answers(*map(np.concatenate, zip(_NOTHING, *parts, strict=True)))
+    order = np.argsort(whole.question, kind="stable")
+    return _Answers(*(column[order] if len(column) else column for column in whole))
 
 
-def _most_visited(run: Run, asker: Tensor, size: int, k: int, sieve: Sieve, explain: bool) -> _Best:
-    visits = torch.full((size,), 0.5, dtype=torch.float64)
-    visits[: len(run.visits)] += run.visits[:size]
-    values, pois = sieve.topk_for_nobody((visits / visits.sum()).log().to(run.device), k)
-    reasons = (
-        [f"visited {int(visits[poi]):,} times by all users" for poi in pois[0].tolist()]
-        * len(asker)
-        * explain
+def _table(
+    found: _Answers, user: np.ndarray, names: pl.Series, known_users: int, catalogue: Catalogue
+) -> pl.DataFrame:
+    columns = {
+        "user": names.gather(user[found.question]),
+        "rank": positions_within(found.question) + 1,
+        "poi": catalogue.ids.gather(found.poi),
+        "probability": np.exp(found.log_probability),
+        "lat": pl.Series(found.place[:, 0], nan_to_null=True),
+        "lon": pl.Series(found.place[:, 1], nan_to_null=True),
+        "known_user": user[found.question] < known_users,
+    }
+    described = (catalogue.venues[name] for name in ("name", "category"))
+    return pl.DataFrame(
+        columns | {texts.name: texts.gather(found.poi) for texts in described if texts.count()}
     )
-    return asker, pois.expand(len(asker), -1), values.expand(len(asker), -1), reasons
+
+
+def _with_venues(found: _Answers, catalogue: Catalogue) -> pl.Series:
+    """Each line of evidence, after its venue's name and category where they are known."""
+    lines = catalogue.venues[found.poi].with_columns(
+        evidence=pl.Series(found.evidence.tolist(), dtype=pl.String)
+    )
+    venue = pl.coalesce(pl.format("{} ({})", "name", "category"), "name", "category")
+    return lines.select(pl.concat_str(venue, "evidence", separator=": ", ignore_nulls=True)).to_series()

@@ -9,7 +9,7 @@ import polars as pl
 from lotnext_pyg.files import write_file
 from lotnext_pyg.io.writer import write_table
 from lotnext_pyg.report.markup import Rows, latex_table, markdown_table, markdown_text
-from lotnext_pyg.report.tables import METRIC_NAMES
+from lotnext_pyg.report.tables import METRIC_NAMES, TOLD_THE_TIME
 
 if TYPE_CHECKING:
     from lotnext_pyg.study import Comparison
@@ -60,9 +60,10 @@ def comparison_tables(table: pl.DataFrame, against: str) -> dict[str, Rows]:
 def write_comparison(comparison: "Comparison", out: str | os.PathLike[str]) -> str:
     """Write ``comparison.md``, ``.csv`` and ``.tex``, and return the Markdown."""
     split, stage, table = comparison.data.split, comparison.data.split.test, comparison.table
+    told = TOLD_THE_TIME if comparison.with_time else ""
     heading = (
         f"Protocol {split.protocol}: {split.checkins.num_users:,} users, {stage.num_pois:,} POIs "
-        f"ranked, {len(split.checkins):,} check-ins, {len(stage.steps):,} test steps. "
+        f"ranked, {len(split.checkins):,} check-ins, {len(stage.steps):,} test steps{told}. "
         f"Seeds: {table['seeds'][0]}."
     )
     tables = comparison_tables(table, comparison.against)
@@ -73,5 +74,5 @@ def write_comparison(comparison: "Comparison", out: str | os.PathLike[str]) -> s
     }
     for suffix, text in texts.items():
         write_file(Path(out, f"comparison.{suffix}"), text + "\n")
-    write_table(table, Path(out, "comparison.csv"))
+    write_table(table.with_columns(with_time=True) if told else table, Path(out, "comparison.csv"))
     return texts["md"]

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from lotnext_pyg.evaluation import TAIL_THRESHOLD
+from lotnext_pyg.evaluation.calibration import WELL_FILLED, Band
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#e07b1a", "#8a94a0"
 COLORS = (BLUE, ORANGE, "#3a9b78", GREY, "#8d5fb0", "#c44e52")
@@ -78,17 +79,18 @@ def long_tail(visits: np.ndarray) -> Figure:
 
 def learning_curves(curve: Sequence[Mapping[str, Any]], chosen: int) -> Figure:
     selection = [entry for entry in curve if entry["validation"]]
+    epochs = [entry["epoch"] for entry in selection]
     figure, axes = panels(1 + bool(selection))
     for phase, color, label in (
-        ("select", BLUE, "training part"),
-        ("fit", ORANGE, "with the validation part"),
+        ("select", BLUE, "first fit, on the training part"),
+        ("fit", ORANGE, "second fit, on both parts"),
     ):
-        if losses := [entry["loss"] for entry in curve if entry["phase"] == phase]:
+        if losses := [entry["loss"] for entry in curve if entry["phase"] == phase and entry["epoch"]]:
             axes[0].plot(range(1, len(losses) + 1), losses, ".-", color=color, label=label)
     axes[0].set_ylabel("Training loss")
     if selection:
         axes[1].plot(
-            range(1, len(selection) + 1),
+            epochs,
             [entry["validation"]["mrr"] for entry in selection],
             ".-",
             color=BLUE,
@@ -98,7 +100,8 @@ def learning_curves(curve: Sequence[Mapping[str, Any]], chosen: int) -> Figure:
     for one in axes:
         one.set_xlabel("Epoch")
         one.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        legend(one)
+        if one.lines:
+            legend(one)
     return figure
 
 
@@ -125,6 +128,25 @@ def accuracy_by_frequency(table: pl.DataFrame) -> Figure:
         grouped_bars(one, table, metric, bands)
         one.set(xlabel="The target's fitted visits", ylabel=name)
     legend(axes[0])
+    return figure
+
+
+def calibration(cases: Mapping[str, Sequence[Band]]) -> Figure:
+    """The observed rate against the predicted one. A band with few predictions is hollow."""
+    figure, (axes,) = panels(1, 6.4, 3.8)
+    axes.fill_between([0, 1], [-0.03, 0.97], [0.03, 1.03], color="#e6e9ed", label="within 0.03")
+    for (name, bands), color in zip(cases.items(), COLORS, strict=False):
+        _, predicted, observed = zip(*bands, strict=True)
+        faces = [color if band.size >= WELL_FILLED else "white" for band in bands]
+        axes.plot(predicted, observed, color=color, linewidth=1, label=name)
+        axes.scatter(predicted, observed, facecolors=faces, edgecolors=color, zorder=3)
+    axes.set(
+        xlabel="Stated probability of the first guess",
+        ylabel="How often it was right",
+        xlim=(0, 1),
+        ylim=(0, 1),
+    )
+    legend(axes)
     return figure
 
 

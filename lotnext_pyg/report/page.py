@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.evaluation import TAIL_THRESHOLD
 from lotnext_pyg.evaluation.breakdown import TOP, Predictions, breakdown
-from lotnext_pyg.evaluation.ranks import rank_and_suggest
+from lotnext_pyg.evaluation.calibration import calibration
+from lotnext_pyg.evaluation.ranks import StepResults, predict_steps
 from lotnext_pyg.files import write_file
 from lotnext_pyg.models import LoTNext, Model, model_name
 from lotnext_pyg.models.baselines.counting import Markov, Personal, Popular
@@ -64,20 +65,30 @@ def _image(figure: Figure) -> str:
 def _accuracy(run: Run) -> dict[str, Any] | None:
     if len(steps := held_out(run).steps) == 0:
         return None
+    with_time, name = run.metrics.get("with_time", False), run.metrics["model"]
+
+    def results(model: Model, told: bool) -> StepResults:
+        found = predict_steps(model, run.history.to(run.device), steps.to(run.device), TOP, told)
+        return StepResults(*(part.cpu() for part in found))
+
+    own = {told: results(run.model, told) for told in sorted({False, with_time, run.model.uses_time})}
     baselines = {model_name(kind): run.counting(kind).to(run.device) for kind in (Markov, Personal, Popular)}
-    own: dict[str, Model] = {run.metrics["model"]: run.model}
-    found = {
-        name: [
-            Predictions(
-                *(part.cpu() for part in rank_and_suggest(model, run.on_device, steps.to(run.device), TOP))
-            )
-        ]
-        for name, model in (own | baselines | own).items()
+    each = {name: own[with_time]} | {
+        other: results(model, with_time) for other, model in baselines.items() if other != name
+    }
+    found = {label: [Predictions(one.ranks, one.best)] for label, one in each.items()}
+    target = run.history.poi[steps + 1]
+    bands = {
+        "told the time" if told else "not told the time": calibration(
+            one.best_probability[:, 0], one.best[:, 0] == target
+        )
+        for told, one in own.items()
     }
     rows = breakdown(found, "markov", run.history, steps, run.visits, run.model.num_pois)
     table = pl.DataFrame(rows, infer_schema_length=None)
     return {
         "image": _image(figures.accuracy_by_frequency(table)),
+        "calibration": _image(figures.calibration(bands)),
         "tables": list(comparison_tables(table, "markov").items()),
         "mrr": table.filter(model=run.metrics["model"], group="all", metric="mrr").row(0, named=True),
     }
@@ -120,4 +131,5 @@ def _trail(predictor: NextPOI, user: Any) -> dict[str, Any]:
         "image": image,
         "suggested": suggested.to_dicts(),
         "explains": explains,
+        "described": [name for name in ("name", "category") if name in suggested],
     }

@@ -33,6 +33,7 @@ PAPER_TABLE_1 = {
         ),
     }.items()
 }
+TOLD_THE_TIME = ", told each target's time"
 _METRICS = {"acc@1": "Acc@1", "acc@5": "Acc@5", "acc@10": "Acc@10", "acc@20": "Acc@20", "mrr": "MRR"}
 METRIC_NAMES = _METRICS | {
     "ndcg@5": "NDCG@5",
@@ -73,9 +74,13 @@ def metrics_table(results: Mapping[str, Mapping[str, Any]]) -> str:
 def run_summary(metrics: Mapping[str, Any]) -> str:
     """A run's protocol, counts and test figures, beside the ``markov`` baseline's."""
     counts, test = metrics["counts"], metrics["test"]
+    start = {True: ", from pretrained weights", False: ", from scratch"}[metrics.get("pretrained", False)]
+    start = start if metrics["epochs"] or metrics.get("pretrained") else ""
+    told = TOLD_THE_TIME if metrics.get("with_time") else ""
     heading = (
         f"Protocol {metrics['protocol']}: {counts['users']:,} users, {counts['pois']:,} POIs, "
-        f"{counts['checkins']:,} check-ins. Fitted {counts['fitted']:,} for {metrics['epochs']} epochs."
+        f"{counts['checkins']:,} check-ins. Fitted {counts['fitted']:,} for {metrics['epochs']} "
+        f"epochs{start}."
     )
     if held_out := counts["checkins"] - counts["fitted"]:
         heading += (
@@ -86,7 +91,7 @@ def run_summary(metrics: Mapping[str, Any]) -> str:
     if not test["n"]:
         return f"{heading}\nThere is no test step to score."
     return (
-        f"{heading}\n{counts['ranked_pois']:,} POIs ranked; "
+        f"{heading}\n{counts['ranked_pois']:,} POIs ranked{told}; "
         f"{test['unseen_share']:.1%} of the test targets have no fitted visit.\n\n"
         + metrics_table({metrics["model"]: test, "markov": metrics["markov"]})
     )

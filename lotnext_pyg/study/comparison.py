@@ -16,10 +16,11 @@ from torch import Tensor
 
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.evaluation.breakdown import TOP, Predictions, breakdown
-from lotnext_pyg.evaluation.ranks import rank_and_suggest
+from lotnext_pyg.evaluation.ranks import predict_steps
 from lotnext_pyg.files import write_file
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, model_name
+from lotnext_pyg.models.base import note_ignored_time
 from lotnext_pyg.predictor import NextPOI
 from lotnext_pyg.predictor.experiment import Experiment
 from lotnext_pyg.predictor.folder import RunFolder
@@ -37,6 +38,7 @@ class Comparison:
     against: str
     runs: dict[str, list[Path]]  # each model's saved runs, by seed
     data: Prepared
+    with_time: bool = False
 
 
 def compare(
@@ -48,6 +50,7 @@ def compare(
     against: str = "markov",
     epochs: int | None = None,
     refit: bool = True,
+    with_time: bool = False,
     keep_histories: bool = False,
     progress: bool = False,
     **splitting: Any,
@@ -60,6 +63,7 @@ def compare(
         models: Names, classes, or ``NextPOI`` objects with settings; or a mapping from labels to those.
             ``markov`` is always added.
         against: The label that paired differences are taken from.
+        with_time: Tell the models each target's time.
         keep_histories: Save each run with its check-ins, so that it can predict with no more input.
         splitting: ``protocol``, ``validation``, ``test`` and the filters, as for ``NextPOI.fit``.
     """
@@ -86,7 +90,9 @@ def compare(
     found: dict[str, list[Predictions]] = {label: [] for label in contenders}
     for seed in range(seeds):
         for label, model in contenders.items():
-            experiment = Experiment(data, model.kind, model.settings, model.device, seed, epochs, refit)
+            experiment = Experiment(
+                data, model.kind, model.settings, model.device, seed, epochs, refit, with_time
+            )
             runs[label].append(Path(out, "runs", _folder_name(experiment), f"seed-{seed}"))
             if progress:
                 print(f"{label}, seed {seed}: {runs[label][-1]}", file=sys.stderr)
@@ -95,7 +101,7 @@ def compare(
             )
     visits = stage.fitted.visits(stage.history.num_pois)
     rows = breakdown(found, against, stage.history, stage.steps, visits, stage.num_pois)
-    return Comparison(pl.DataFrame(rows, infer_schema_length=None), against, runs, data)
+    return Comparison(pl.DataFrame(rows, infer_schema_length=None), against, runs, data, with_time)
 
 
 def _labelled(models: Iterable[Contender] | Mapping[str, Contender]) -> dict[str, NextPOI]:
@@ -116,7 +122,12 @@ def _folder_name(experiment: Experiment) -> str:
     work = json.dumps(
         [name, experiment.kind.version, experiment.settings.to_json(), experiment.epochs, experiment.refit]
     )
-    return re.sub(r"[^\w-]", "-", name)[-60:] + "-" + hashlib.sha256(work.encode()).hexdigest()[:8]
+    return (
+        re.sub(r"[^\w-]", "-", name)[-60:]
+        + "-"
+        + hashlib.sha256(work.encode()).hexdigest()[:8]
+        + ("-with-time" if experiment.with_time else "")
+    )
 
 
 def _predictions(
@@ -129,6 +140,10 @@ def _predictions(
         # A run without its history cannot be scored again.
         resume = has_history or RunFolder(folder).checkpoint.exists()
         run, _ = experiment.run_in(folder, resume=resume, progress=progress, history=history)
-        ranks, best = rank_and_suggest(run.model, run.on_device, steps.to(run.device), TOP)
+        if experiment.with_time:
+            note_ignored_time(run.model)
+        ranks, _, best, _ = predict_steps(
+            run.model, run.on_device, steps.to(run.device), TOP, experiment.with_time
+        )
         write_file(path, tensor_bytes({"ranks": ranks, "best": best}), private=True)
     return Predictions(**load_file(path))

@@ -14,6 +14,7 @@ from lotnext_pyg.files import write_file
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.io.writer import write_table
 from lotnext_pyg.models import Model, model_class, model_name
+from lotnext_pyg.models.registry import settings_for
 from lotnext_pyg.models.settings import as_json
 from lotnext_pyg.predictor.prepared import Prepared, prepare
 from lotnext_pyg.study.folder import claim
@@ -23,7 +24,7 @@ from lotnext_pyg.training import choose_device, fit
 def tune(
     checkins: Source | Prepared,
     out: str | os.PathLike[str],
-    model: str | type[Model] = "lotnext",
+    model: str | type[Model] = "tailrank",
     *,
     trials: int = 20,
     fixed: dict[str, Any] | None = None,
@@ -42,7 +43,7 @@ def tune(
         import optuna
 
     kind, fixed, on, out = model_class(model), fixed or {}, choose_device(device), Path(out)
-    defaults = kind.settings_class.of(fixed).to_json()
+    defaults = settings_for(kind, fixed).to_json()
     choices = {
         name: _distinct([defaults[name], *map(as_json, values)])
         for name, values in kind.settings_class.choices.items()

@@ -23,7 +23,7 @@ _joined = False  # a group that the caller made for other work is left alone
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[None]:
-    """Train together with the other processes that ``torchrun`` started, if there are any."""
+    """Work together with the other processes that ``torchrun`` started, if there are any."""
     global _joined
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield
@@ -64,14 +64,18 @@ def on_writer(call: Callable[[], T]) -> T:
     return outcome[0]
 
 
-def shared_ranks(model: Model, history: Checkins, steps: Tensor) -> Tensor:
+def from_all(value: T) -> list[T]:
+    """Each process's value, in their order."""
+    values = [value] * process()[1]
+    if _joined:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def shared_ranks(model: Model, history: Checkins, steps: Tensor, with_time: bool = False) -> Tensor:
     """``rank_steps``, with a share of the steps for each process."""
     index, count = process()
-    ranks = rank_steps(model, history, steps.tensor_split(count)[index]).cpu()
-    shares: list[Any] = [ranks] * count
-    if _joined:
-        dist.all_gather_object(shares, ranks)
-    return torch.cat(shares)
+    return torch.cat(from_all(rank_steps(model, history, steps.tensor_split(count)[index], with_time).cpu()))
 
 
 class SharedLoss:

@@ -7,16 +7,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from lotnext_pyg.data import Split, Stage
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.evaluation import rank_metrics
 from lotnext_pyg.models import Model, Settings
+from lotnext_pyg.models.state import restore
 from lotnext_pyg.training.checkpoints import Checkpoints
 from lotnext_pyg.training.distributed import is_writer, on_writer, shared_ranks
 from lotnext_pyg.training.trainer import Trainer
 
+_FEWEST_VALIDATION_STEPS = 100  # fewer cannot show a gain
+_MOST_VALIDATION_STEPS = 16_000
+_WORST_RANK = 100  # a move among worse ranks is no use to anyone
+_STANDARD_ERRORS = 1.5
 Curve = list[dict[str, Any]]  # one entry an epoch: phase ("select" or "fit"), epoch, loss, validation
+_Record = Callable[[Trainer, dict[str, Any]], None]
 
 
 @dataclass(frozen=True)
@@ -37,12 +44,26 @@ def fit(
     seed: int = 0,
     epochs: int | None = None,
     refit: bool = True,
+    with_time: bool = False,
     progress: bool = False,
     checkpoints: Checkpoints | None = None,
 ) -> Fit:
-    """Train a new model, or go on from ``checkpoints``. With ``epochs``, fit that many, with no selection."""
-    if epochs is not None and epochs < 1:
-        raise InputError(f"epochs must be at least 1, not {epochs}")
+    """Train a new model, or go on from ``checkpoints``.
+
+    Args:
+        kind: The model's class.
+        settings: Its settings.
+        split: The check-ins. The test part is never read.
+        device: Where to train.
+        seed: On a CPU, one seed gives one result.
+        epochs: Fit this many; by default, validation chooses.
+        refit: Take in the validation part too. A model that starts trained just observes it.
+        with_time: In validation, tell the model each target's time.
+        progress: Report each epoch on standard error.
+        checkpoints: Where to keep each epoch's state.
+    """
+    if epochs is not None and epochs < 0:
+        raise InputError(f"epochs must be 0 or more, not {epochs}")
     log, state = (checkpoints and on_writer(checkpoints.load)) or ({"curve": [], "seconds": 0.0}, None)
     curve, started = log["curve"], time.perf_counter() - log["seconds"]
     progress = progress and is_writer()
@@ -56,53 +77,103 @@ def fit(
             log = {"curve": curve, "seconds": time.perf_counter() - started}
             on_writer(lambda: checkpoints.save(log, trainer.state_dict()))
         if progress:
-            scored = f", validation MRR {entry['validation']['mrr']:.4f}" if entry["validation"] else ""
-            print(
-                f"{entry['phase']} epoch {entry['epoch']}: loss {entry['loss']:.3f}{scored}", file=sys.stderr
-            )
+            print(_in_words(entry), file=sys.stderr)
 
-    selecting = epochs is None
     # The caller's random numbers are left as they were.
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        if selecting and not _done(curve, "fit"):
+        trainer = None
+        if epochs is None and not _done(curve, "fit"):
             trainer = start("select", split.validation)
-            _select(trainer, curve, record, progress)
-            if refit:
-                del trainer  # before the next is made
-        epochs = _best_epoch(curve, kind.selection_margin) if epochs is None else epochs
-        if refit or not selecting:
-            trainer = start("fit", split.test if refit else split.validation)
             if trainer.learns:
-                for epoch in range(_done(curve, "fit") + 1, epochs + 1):
-                    loss = trainer.epoch(epoch, progress)
-                    record(trainer, {"phase": "fit", "epoch": epoch, "loss": loss, "validation": None})
-                trainer.average.apply()
-    stage = trainer.stage.to("cpu")
+                select = _fine_tune if trainer.model.starts_trained else _select
+                select(trainer, curve, record, with_time, progress)
+        if trainer is not None and trainer.model.starts_trained:
+            epochs = max((entry["epoch"] for entry in curve if entry["kept"]), default=0)
+            if refit:
+                weights, trainer = trainer.model.state_dict(), None
+                trainer = start("fit", split.test)
+                restore(trainer.model, weights, {})
+        elif trainer is None or refit:
+            epochs = _best_epoch(curve, kind.selection_margin) if epochs is None else epochs
+            trainer = None  # freed before the next is made
+            trainer = start("fit", split.test if refit else split.validation)
+            _fit_epochs(trainer, range(_done(curve, "fit") + 1, epochs + 1), record, progress)
+        else:
+            epochs = _best_epoch(curve, kind.selection_margin)
     trainer.model.zero_grad()
-    return Fit(trainer.model.eval(), stage, epochs * trainer.learns, curve, time.perf_counter() - started)
+    stage, seconds = trainer.stage.to("cpu"), time.perf_counter() - started
+    return Fit(trainer.model.eval(), stage, epochs if trainer.learns else 0, curve, seconds)
 
 
-def _select(
-    trainer: Trainer, curve: Curve, record: Callable[[Trainer, dict[str, Any]], None], progress: bool
-) -> None:
-    """Train until the validation MRR stops rising, and keep the best epoch."""
-    model, stage, margin = trainer.model, trainer.stage, trainer.model.selection_margin
+def _fit_epochs(trainer: Trainer, epochs: range, record: _Record, progress: bool) -> None:
     if not trainer.learns:
         return
+    if epochs.stop == 1:
+        if not trainer.model.starts_trained:
+            raise InputError("epochs must be at least 1 for a model that has no pretrained weights")
+        return
+    for epoch in epochs:
+        loss = trainer.epoch(epoch, progress)
+        record(trainer, {"phase": "fit", "epoch": epoch, "loss": loss, "validation": None})
+    trainer.average.apply()
+
+
+def _select(trainer: Trainer, curve: Curve, record: _Record, with_time: bool, progress: bool) -> None:
+    """Train until the validation MRR stops rising, and keep the best epoch."""
+    model, stage, margin = trainer.model, trainer.stage, trainer.model.selection_margin
     if len(stage.steps) == 0:
         raise InputError("The validation part has no step to score. Give the number of epochs instead")
     while len(curve) < min(model.settings.max_epochs, _best_epoch(curve, margin) + model.settings.patience):
-        entry: dict[str, Any] = {
-            "phase": "select",
-            "epoch": len(curve) + 1,
-            "loss": trainer.epoch(len(curve) + 1, progress),
-        }
+        epoch = len(curve) + 1
+        entry: dict[str, Any] = {"phase": "select", "epoch": epoch, "loss": trainer.epoch(epoch, progress)}
         with trainer.average.applied():
-            entry["validation"] = rank_metrics(shared_ranks(model, stage.history, stage.steps))
-            if _best_epoch([*curve, entry], margin) == entry["epoch"]:
-                trainer.best = {name: value.clone() for name, value in model.state_dict().items()}
+            entry["validation"] = rank_metrics(shared_ranks(model, stage.history, stage.steps, with_time))
+            if _best_epoch([*curve, entry], margin) == epoch:
+                trainer.keep_as_best()
         record(trainer, entry)
     model.load_state_dict(trainer.best)
+
+
+def _fine_tune(trainer: Trainer, curve: Curve, record: _Record, with_time: bool, progress: bool) -> None:
+    """Score the weights as they came, then train for as long as each epoch is clearly better than the last."""
+    model, stage = trainer.model, trainer.stage
+    if len(stage.steps) < _FEWEST_VALIDATION_STEPS or len(stage.fitted.steps) == 0:
+        return
+    steps = stage.steps[:: -(-len(stage.steps) // _MOST_VALIDATION_STEPS)]
+    while len(curve) <= model.settings.max_epochs and (not curve or curve[-1]["kept"]):
+        epoch = len(curve)
+        loss = trainer.epoch(epoch, progress) if epoch else None
+        with trainer.average.applied():
+            ranks = shared_ranks(model, stage.history, steps, with_time)
+            is_kept = epoch == 0 or _is_clear_gain(trainer.best_ranks, ranks)
+            if is_kept:
+                trainer.keep_as_best(ranks)
+        record(
+            trainer,
+            {
+                "phase": "select",
+                "epoch": epoch,
+                "loss": loss,
+                "validation": rank_metrics(ranks),
+                "kept": is_kept,
+            },
+        )
+    model.load_state_dict(trainer.best)
+
+
+def _is_clear_gain(before: Tensor, after: Tensor) -> bool:
+    """Whether the ranks improved by more than their noise. Their logs show that sooner than the MRR does."""
+    gains = before.clamp(max=_WORST_RANK).log() - after.clamp(max=_WORST_RANK).log()
+    return bool(gains.mean() > _STANDARD_ERRORS * gains.std() / len(gains) ** 0.5)
+
+
+def _in_words(entry: dict[str, Any]) -> str:
+    figures = [] if entry["loss"] is None else [f"loss {entry['loss']:.3f}"]
+    if entry["validation"]:
+        figures.append(f"validation MRR {entry['validation']['mrr']:.4f}")
+    if not entry.get("kept", True):
+        figures.append("no clear gain, so not kept")
+    return f"{entry['phase']} epoch {entry['epoch']}: {', '.join(figures)}"
 
 
 def _done(curve: Curve, phase: str) -> int:

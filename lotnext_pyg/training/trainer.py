@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ from lotnext_pyg.training.averaging import WeightAverage
 from lotnext_pyg.training.distributed import SharedLoss, process
 from lotnext_pyg.training.progress import track
 from lotnext_pyg.training.replay import CudaCapture, Replayed, Step
+
+_NOTHING_TO_LEARN = "Nothing to learn from: no user has two check-ins in the part to be fitted"
 
 
 class Trainer:
@@ -35,8 +38,8 @@ class Trainer:
             kind, stage.fitted.num_users, stage.num_pois, settings, stage.fitted.num_categories
         )
         self.learns = any(parameter.requires_grad for parameter in self.model.parameters())
-        if self.learns and len(stage.fitted.steps) == 0:
-            raise InputError("Nothing to learn from: no user has two check-ins in the part to be fitted")
+        if self.learns and len(stage.fitted.steps) == 0 and not self.model.starts_trained:
+            raise InputError(_NOTHING_TO_LEARN)
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, value in (state or {}).items():
             group, _, name = key.partition("/")
@@ -48,15 +51,27 @@ class Trainer:
             restore(self.model, groups["model"], {})
         self.model.to(device)
         self.best = groups["best"]  # the state of the best epoch so far
+        self.best_ranks = groups["validation"].get("ranks", torch.empty(0))
         if self.learns:
-            self.optimizer, self.average = self.model.optimizer(), WeightAverage(self.model)
+            self.average = WeightAverage(self.model)
             self.shared = SharedLoss(self.model) if process()[1] > 1 else None
             self._gradients = _gradient_step(self.model, device, self.shared)
         if state is not None:
             self._resume(groups)
 
+    @cached_property
+    def optimizer(self) -> torch.optim.Optimizer:
+        return self.model.optimizer()
+
+    def keep_as_best(self, ranks: Tensor | None = None) -> None:
+        """Remember the present weights, and their validation ranks."""
+        self.best = {name: value.clone() for name, value in self.model.state_dict().items()}
+        self.best_ranks = torch.empty(0) if ranks is None else ranks
+
     def epoch(self, number: int, progress: bool) -> float:
         """Train on every batch once, and return the mean loss."""
+        if len(self.stage.fitted.steps) == 0:
+            raise InputError(_NOTHING_TO_LEARN)
         self.model.train()
         batches = self.model.batches(self.stage.fitted)
         total = torch.zeros((), device=self.device)
@@ -79,6 +94,7 @@ class Trainer:
         groups = {
             "model": self.model.state_dict(),
             "best": self.best,
+            "validation": {"ranks": self.best_ranks},
             "optimizer": {
                 f"{index}/{name}": torch.as_tensor(value)
                 for index, values in moments.items()

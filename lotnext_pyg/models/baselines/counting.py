@@ -8,13 +8,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lotnext_pyg.data import Checkins
+from lotnext_pyg.data import Checkins, Query
 from lotnext_pyg.jit import kernel
 from lotnext_pyg.models.base import Model, Settings, catalogue_size
 from lotnext_pyg.models.scores import Background, SparseScores
 from lotnext_pyg.models.state import declare_observed
 
 _LOOK_BACK = 5000  # the most check-ins that a step counts
+_DAY = 86_400.0
+# How a visit's time counts when the asked one is known, as chosen on validation.
+_CLOCK_HOURS = 1.0
+_ANY_CLOCK = 0.03
+_SHORT_GAP = 120.0
+_ANY_GAP = 0.05
 
 
 class Popular(Model):
@@ -49,13 +55,20 @@ class Personal(Popular):
     """The user's most visited POIs so far. Popularity, worth one visit in all, orders the rest."""
 
     def score(self, history: Checkins, steps: Tensor) -> SparseScores:
-        return self._own_counts(history, steps, decay=1.0, move_weight=0.0)
+        return self._own_counts(Query(history, steps), decay=1.0, move_weight=0.0)
 
-    def _own_counts(self, history: Checkins, steps: Tensor, decay: float, move_weight: float) -> SparseScores:
+    def _own_counts(self, query: Query, decay: float, move_weight: float) -> SparseScores:
+        history, steps = query.history, query.steps
         first = torch.maximum(history.first_row[steps], steps - _LOOK_BACK + 1)
-        arrays = (values.cpu().numpy() for values in (history.poi, first, steps))
-        found = _count(*arrays, history.num_pois, decay, move_weight)
-        step, poi, count = (torch.from_numpy(values).to(steps.device) for values in found)
+        asked = torch.full((2, len(steps)), torch.nan, dtype=torch.float64)
+        if query.time is not None:
+            asked[0], asked[1] = query.time.cpu(), 0 if query.utc_offset is None else query.utc_offset.cpu()
+        columns = history.poi, history.time, history.utc_offset, first, steps, asked
+        room = int((steps - first + 1).clamp(max=history.num_pois).sum())
+        found = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+        arrays = (values.cpu().contiguous().numpy() for values in columns)
+        size = _count(*arrays, np.zeros(history.num_pois, np.int64), decay, move_weight, *found)
+        step, poi, count = (torch.from_numpy(values[:size]).to(steps.device) for values in found)
         background = self.background(history)
         return SparseScores(len(steps), step, poi, (count + background.values[poi].exp()).log(), background)
 
@@ -72,32 +85,60 @@ class MarkovSettings(Settings):
 
 
 class Markov(Personal):
-    """The user's own moves from the current POI, plus their visits, the older the less."""
+    """The user's own moves from the current POI, plus their visits, the older the less.
+
+    Told the time, it counts a visit for more the nearer its time of day is, and the more like the wait the
+    gap before it was.
+    """
 
     settings_class = MarkovSettings
     settings: MarkovSettings
+    uses_time = True
 
     def score(self, history: Checkins, steps: Tensor) -> SparseScores:
-        decay = 0.5 ** (1 / self.settings.half_life)
-        return self._own_counts(history, steps, decay, float(self.settings.move_weight))
+        return self.answer(Query(history, steps))
+
+    def answer(self, query: Query) -> SparseScores:
+        return self._own_counts(query, 0.5 ** (1 / self.settings.half_life), float(self.settings.move_weight))
 
 
-@kernel()
+@kernel(error_model="numpy", _nrt=False)
 def _count(
-    pois: np.ndarray, firsts: np.ndarray, steps: np.ndarray, num_pois: int, decay: float, move_weight: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each step's visited POIs with their weights, as edges."""
-    room = np.minimum(steps - firsts + 1, num_pois).sum()
-    step, poi, count = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
-    edge_of, edges = np.full(num_pois, -1), 0
-    for n, current in enumerate(steps):
-        opened, freshness = edges, 1.0
+    pois: np.ndarray,
+    times: np.ndarray,
+    offsets: np.ndarray,
+    firsts: np.ndarray,
+    steps: np.ndarray,
+    asked: np.ndarray,
+    edge_after: np.ndarray,
+    decay: float,
+    move_weight: float,
+    step: np.ndarray,
+    poi: np.ndarray,
+    count: np.ndarray,
+) -> int:
+    """Write each step's visited POIs with their weights, as edges, and return how many there are."""
+    edges = 0
+    for n in range(len(steps)):
+        current, opened, freshness = steps[n], edges, 1.0
         for row in range(current, firsts[n] - 1, -1):
             visited = pois[row]
-            if edge_of[visited] < opened:
-                edge_of[visited], step[edges], poi[edges], count[edges] = edges, n, visited, 0.0
+            if edge_after[visited] <= opened:
+                step[edges], poi[edges], count[edges] = n, visited, 0.0
                 edges += 1
+                edge_after[visited] = edges
             from_here = row > firsts[n] and pois[row - 1] == pois[current]
-            count[edge_of[visited]] += freshness + move_weight * from_here
+            weight = freshness + move_weight * from_here
+            if not np.isnan(asked[0, n]):
+                apart = (times[row] - asked[0, n] + 60 * (offsets[row] - asked[1, n])) / 3600
+                apart -= 24 * np.rint(apart / 24)
+                gap = times[row] - times[row - 1] if row > firsts[n] else _DAY
+                ratio = (min(abs(gap), _DAY) + _SHORT_GAP) / (
+                    min(asked[0, n] - times[current], _DAY) + _SHORT_GAP
+                )
+                weight *= (_ANY_CLOCK + 1 / (1 + (apart / _CLOCK_HOURS) ** 2)) * (
+                    _ANY_GAP + 2 / (ratio + 1 / ratio)
+                )
+            count[edge_after[visited] - 1] += weight
             freshness = freshness * decay if freshness > 1e-30 else 0.0  # denormals are slow
-    return step[:edges], poi[:edges], count[:edges]
+    return edges

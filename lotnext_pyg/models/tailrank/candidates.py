@@ -4,7 +4,7 @@ A candidate must be known: visited by this user up to the step, or by another us
 other POI is in the catalogue only because someone goes there later, and choosing it would leak that.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,18 +20,45 @@ NEAREST = 64
 SUCCESSORS = 32
 POPULAR = 12
 MOST = RECENT + RELATED + NEAREST + SUCCESSORS + POPULAR
-SLOTS = 1024  # of a step's hash table: a power of two, well above MOST
 _RELATED_KM = 0.3
-_Found = list[tuple[Any, float, Any]]  # minus the events, the distance, the POI
+
+
+class Candidates(NamedTuple):
+    """Each question's own candidates, followed by those that the caller added."""
+
+    rows: np.ndarray  # [N] the steps
+    nearest: np.ndarray  # [N, NEAREST] nearest first, padded with -1
+    starts: np.ndarray  # [N + 1] into `pois`
+    pois: np.ndarray
+    own_counts: np.ndarray  # [N]
+    added_starts: np.ndarray  # [N + 1] into `added_places`
+    added_places: np.ndarray  # [A, 3]
+    most: int  # the most that any question has
+
+    def hash_table(self) -> np.ndarray:
+        return _hash_table(self.most)
+
+
+def _hash_table(entries: int) -> np.ndarray:
+    return np.empty(2 << entries.bit_length(), np.int32)
 
 
 @inner
 def slot_of(table: np.ndarray, chosen: np.ndarray, poi: int) -> int:
     """The slot of ``table`` that holds the POI's place in ``chosen``, or the free one (-1) that would."""
-    slot = (poi * 2654435761 >> 12) & (SLOTS - 1)
+    slot = (poi * 2654435761 >> 12) & (len(table) - 1)
     while table[slot] >= 0 and chosen[table[slot]] != poi:
-        slot = (slot + 1) & (SLOTS - 1)
+        slot = (slot + 1) & (len(table) - 1)
     return slot
+
+
+@inner
+def index_pois(table: np.ndarray, chosen: np.ndarray) -> None:
+    """Make ``table`` hold just these."""
+    for slot in range(len(table)):
+        table[slot] = -1
+    for n in range(len(chosen)):
+        table[slot_of(table, chosen, chosen[n])] = n
 
 
 @inner
@@ -43,26 +70,35 @@ def _add(table: np.ndarray, chosen: np.ndarray, size: int, poi: int) -> int:
     return size + 1
 
 
-@kernel()
-def _nothing() -> _Found:
-    return [(0, 0.0, 0) for _ in range(0)]  # Numba needs to see the type
+@inner
+def _offer(best: np.ndarray, events: int, distance: float, poi: int) -> None:
+    """Keep ``best``, rows of events, distance and POI, in order of falling events and then rising distance."""
+    at = len(best)
+    while at and (events > best[at - 1, 0] or (events == best[at - 1, 0] and distance < best[at - 1, 1])):
+        at -= 1
+    if at < len(best):
+        for row in range(len(best) - 1, at, -1):
+            best[row, 0], best[row, 1], best[row, 2] = best[row - 1, 0], best[row - 1, 1], best[row - 1, 2]
+        best[at, 0], best[at, 1], best[at, 2] = events, distance, poi
 
 
-@kernel()
-def _best(found: _Found, count: int) -> _Found:
-    """The first ``count`` by (-events, distance). A tie across the cut is dropped whole."""
-    found.sort()
-    if len(found) > count:
-        cut = found[count][:2]
-        while count and found[count - 1][:2] == cut:
-            count -= 1
-    return found[:count]
+@inner
+def _add_best(table: np.ndarray, chosen: np.ndarray, size: int, best: np.ndarray) -> int:
+    """Add all but the last row, and empty them.
+
+    A tie across the cut is dropped whole, or ids would decide it.
+    """
+    for row in range(len(best) - 1):
+        if best[row, 0] > 0 and (best[row, 0] != best[-1, 0] or best[row, 1] != best[-1, 1]):
+            size = _add(table, chosen, size, np.int64(best[row, 2]))
+        best[row, 0] = 0
+    best[-1, 0] = 0
+    return size
 
 
-@kernel()
-def _successors(crowd: Counts, user: int, here: int) -> _Found:
+@inner
+def _find_successors(crowd: Counts, user: int, here: int, best: np.ndarray) -> None:
     """Where others went next. The stored order counts this user's moves too, so read that many more."""
-    found = _nothing()
     if here < len(crowd.visitors):
         enough = SUCCESSORS + 1 + by_user(crowd, user, MOVE, here, 0, ANY)
         start = crowd.successor_starts[here]
@@ -70,22 +106,21 @@ def _successors(crowd: Counts, user: int, here: int) -> _Found:
             poi = np.int64(crowd.successors[at])
             moves = by_others(crowd, user, MOVE, here, poi, poi + 1)
             if moves:
-                found.append((-moves, float(km(crowd.place, here, crowd.place, poi)), poi))
-    return _best(found, SUCCESSORS)
+                _offer(best, moves, np.float64(km(crowd.place, here, crowd.place, poi)), poi)
 
 
-@kernel()
-def _popular(crowd: Counts, user: int) -> _Found:
-    found, untouched = _nothing(), 0
-    for poi in crowd.popular:
-        visits = by_others(crowd, user, HOUR, np.int64(poi), 0, ANY)
+@inner
+def _find_popular(crowd: Counts, user: int, best: np.ndarray) -> None:
+    untouched = 0
+    for at in range(len(crowd.popular)):
+        poi = np.int64(crowd.popular[at])
+        visits = by_others(crowd, user, HOUR, poi, 0, ANY)
         if visits:
-            found.append((-visits, 0.0, np.int64(poi)))
+            _offer(best, visits, 0.0, poi)
         # Past this many POIs that the user's own visits did not lift, none can reach the cut.
         untouched += visits == crowd.starts[HOUR, poi + 1] - crowd.starts[HOUR, poi]
         if untouched > POPULAR:
             break
-    return _best(found, POPULAR)
 
 
 @inner
@@ -100,20 +135,6 @@ def _own(trails: Trails, row: int, table: np.ndarray, chosen: np.ndarray) -> int
     return size
 
 
-@kernel()
-def _choose(trails: Trails, crowd: Counts, row: int, nearest: np.ndarray, chosen: np.ndarray) -> int:
-    table, user = np.full(SLOTS, -1, np.int16), trails.user[row]
-    size = _own(trails, row, table, chosen)
-    for poi in nearest:
-        if poi >= 0:
-            size = _add(table, chosen, size, poi)
-    for found in (_successors(crowd, user, trails.poi[row]), _popular(crowd, user)):
-        for _, _, poi in found:
-            size = _add(table, chosen, size, poi)
-    return size
-
-
-@kernel()
 def choose_candidates(
     trails: Trails,
     crowd: Counts,
@@ -124,7 +145,33 @@ def choose_candidates(
     worker: int,
     workers: int,
 ) -> None:
-    """Fill the first ``sizes[n]`` entries of each row of ``chosen``."""
+    """Fill the first ``sizes[n]`` entries of each row of ``chosen``, for one worker's share of the rows."""
+    best = np.zeros((SUCCESSORS + 1, 3))
+    _choose(trails, crowd, rows, nearest, chosen, sizes, _hash_table(MOST), best, worker, workers)
+
+
+@kernel(error_model="numpy", _nrt=False)
+def _choose(
+    trails: Trails,
+    crowd: Counts,
+    rows: np.ndarray,
+    nearest: np.ndarray,
+    all_chosen: np.ndarray,
+    sizes: np.ndarray,
+    table: np.ndarray,
+    best: np.ndarray,
+    worker: int,
+    workers: int,
+) -> None:
     first, last = share(len(rows), worker, workers)
     for n in range(first, last):
-        sizes[n] = _choose(trails, crowd, rows[n], nearest[n], chosen[n])
+        row, chosen = rows[n], all_chosen[n]
+        index_pois(table, chosen[:0])
+        size = _own(trails, row, table, chosen)
+        for column in range(nearest.shape[1]):
+            if nearest[n, column] >= 0:
+                size = _add(table, chosen, size, nearest[n, column])
+        _find_successors(crowd, trails.user[row], trails.poi[row], best)
+        size = _add_best(table, chosen, size, best)
+        _find_popular(crowd, trails.user[row], best[: POPULAR + 1])
+        sizes[n] = _add_best(table, chosen, size, best[: POPULAR + 1])

@@ -70,6 +70,17 @@ class Crowd:
         self._maps_of_others: dict[int, _Map] = {}
 
     @cached_property
+    def visits(self) -> np.ndarray:
+        """``[P]``: each POI's fitted visits."""
+        return np.diff(self.counts.starts[HOUR])
+
+    @cached_property
+    def typical_visits(self) -> int:
+        """The visits of the POI of the median check-in."""
+        falling = self.visits[self.counts.popular]
+        return int(falling[falling.cumsum().searchsorted(falling.sum() / 2)]) if len(falling) else 0
+
+    @cached_property
     def _map(self) -> _Map:
         place = self.counts.place
         pois = np.flatnonzero(np.isfinite(place).all(1))

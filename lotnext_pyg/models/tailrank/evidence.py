@@ -1,39 +1,128 @@
-"""A batch of steps as a bipartite graph of candidates. Training, evaluation and prediction all use this."""
+"""Questions as a bipartite graph of candidates. Training, evaluation and prediction all use this."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import HeteroData
 
-from lotnext_pyg.data import Checkins
+from lotnext_pyg.data import Query
+from lotnext_pyg.geo import places_km
 from lotnext_pyg.jit import in_parallel, thread_count
-from lotnext_pyg.models.tailrank.candidates import MOST, NEAREST, choose_candidates
+from lotnext_pyg.models.tailrank.candidates import MOST, NEAREST, Candidates, choose_candidates
 from lotnext_pyg.models.tailrank.crowd import Crowd
-from lotnext_pyg.models.tailrank.features import EDGE, EDGE_NAMES, STEP, STEP_NAMES, describe_steps
-from lotnext_pyg.models.tailrank.trails import trails_of
+from lotnext_pyg.models.tailrank.features import (
+    ASKED_EDGE,
+    ASKED_STEP,
+    EDGE,
+    STEP,
+    describe_asked,
+    describe_steps,
+)
+from lotnext_pyg.models.tailrank.features.names import CROWD_COUNTS
+from lotnext_pyg.models.tailrank.trails import Trails, trails_of
 
-CONSIDERS = ("step", "considers", "poi")
-_STEPS_A_THREAD = 8  # fewer are not worth waking a thread
+_STEPS_A_THREAD = 24  # fewer are not worth waking a thread
+_WEEK_HOURS = 168
+_LONGEST_WAIT_WEEKS = 4
 
 
-def candidate_graph(history: Checkins, steps: Tensor, crowd: Crowd) -> HeteroData:
-    """Steps have ``x`` and ``ptr``; edges, grouped by step, have ``edge_attr``. Built on the CPU."""
-    trails, rows = trails_of(history), steps.cpu().contiguous().numpy()
-    nearest = crowd.nearest(trails.user[rows], trails.place[rows], NEAREST)
-    chosen, sizes = np.empty((len(rows), MOST), np.int64), np.empty(len(rows), np.int64)
+@dataclass(frozen=True)
+class Evidence:
+    """N questions, and E edges from each to its candidates, grouped by question."""
+
+    starts: Tensor  # [N + 1] into the edges
+    question: Tensor  # [E]
+    poi: Tensor  # [E]
+    added: Tensor  # [E] whether only the shortlist made it a candidate
+    step_features: Tensor  # [N, F] of STEP
+    edge_features: Tensor  # [E, F] of EDGE
+    asked_step_features: Tensor | None  # of ASKED_STEP and ASKED_EDGE, if any question is told the time
+    asked_edge_features: Tensor | None
+
+    def to(self, device: torch.device) -> Self:
+        columns = (getattr(self, field.name) for field in fields(self))
+        return type(self)(*(None if values is None else values.to(device) for values in columns))  # type: ignore[arg-type]
+
+
+def gather_evidence(query: Query, crowd: Crowd) -> Evidence:
+    """Choose each question's candidates, add its shortlist, and describe them all. This runs on the CPU."""
+    trails, rows = trails_of(query.history), query.steps.cpu().contiguous().numpy()
     workers = min(thread_count(), 1 + len(rows) // _STEPS_A_THREAD)
-    in_parallel(choose_candidates, workers, trails, crowd.counts, rows, nearest, chosen, sizes)
-    starts, pois = np.append(0, sizes.cumsum()), chosen[np.arange(MOST) < sizes[:, None]]
-    x, edge_attr = (
-        torch.zeros(len(rows), len(STEP_NAMES), dtype=torch.float32),
-        torch.zeros(len(pois), len(EDGE_NAMES), dtype=torch.float32),
-    )
-    records = x.numpy().view(STEP).ravel(), edge_attr.numpy().view(EDGE).ravel()
-    in_parallel(describe_steps, workers, trails, crowd.counts, rows, starts, pois, *records)
+    found, question = _candidates(query, trails, crowd, rows, workers)
+    steps, edges = np.zeros(len(rows), STEP), np.zeros(len(question), EDGE)
+    in_parallel(describe_steps, workers, trails, crowd.counts, found, steps, edges)
+    asked: list[Tensor | None] = [None, None]
+    if query.time is not None:
+        records = np.zeros(len(rows), ASKED_STEP), np.zeros(len(question), ASKED_EDGE)
+        moments = _moments(query, trails.hours[rows])
+        in_parallel(describe_asked, workers, trails, crowd.counts, found, moments, edges, *records)
+        asked = [*map(_as_matrix, records)]
+    added = np.arange(len(question)) >= (found.starts[:-1] + found.own_counts)[question]
+    indices = map(torch.from_numpy, (found.starts, question, found.pois, added))
+    return Evidence(*indices, _as_matrix(steps), _as_matrix(edges), *asked)  # type: ignore[arg-type, call-arg]
 
-    graph = HeteroData()
-    graph["step"].x, graph["step"].ptr = x, torch.from_numpy(starts)
-    graph["poi"].num_nodes = max(history.num_pois, len(crowd.counts.visitors))
-    graph[CONSIDERS].edge_index = torch.from_numpy(np.stack([np.arange(len(rows)).repeat(sizes), pois]))
-    graph[CONSIDERS].edge_attr = edge_attr
-    return graph
+
+def thinned_crowd(evidence: Evidence, share: float) -> Evidence:
+    """As if other users had made only this share of their check-ins."""
+
+    def thinned(features: Tensor | None, record: np.dtype) -> Any:
+        factors = [share if name in CROWD_COUNTS else 1.0 for name in record.names or ()]
+        return None if features is None else features * features.new_tensor(factors)
+
+    return replace(
+        evidence,
+        step_features=thinned(evidence.step_features, STEP),
+        edge_features=thinned(evidence.edge_features, EDGE),
+        asked_edge_features=thinned(evidence.asked_edge_features, ASKED_EDGE),
+    )
+
+
+def _as_matrix(records: np.ndarray) -> Tensor:
+    return torch.from_numpy(records.view(np.float32).reshape(len(records), records.itemsize // 4))
+
+
+def _candidates(
+    query: Query, trails: Trails, crowd: Crowd, rows: np.ndarray, workers: int
+) -> tuple[Candidates, np.ndarray]:
+    """The candidates, and each one's question."""
+    nearest = crowd.nearest(trails.user[rows], trails.place[rows], NEAREST)
+    chosen, own_counts = np.empty((len(rows), MOST), np.int64), np.empty(len(rows), np.int64)
+    in_parallel(choose_candidates, workers, trails, crowd.counts, rows, nearest, chosen, own_counts)
+    question, pois = np.arange(len(rows)).repeat(own_counts), chosen[np.arange(MOST) < own_counts[:, None]]
+
+    added_counts, added_places = np.zeros_like(own_counts), np.empty((0, 3), np.float32)
+    if query.shortlist is not None:
+        asker, wanted, position = (values.cpu() for values in query.shortlist)
+        own_keys = np.sort(question << 32 | pois)
+        keys = asker.numpy() << 32 | wanted.numpy()
+        is_new = own_keys[own_keys.searchsorted(keys).clip(max=len(own_keys) - 1)] != keys
+        added_counts = np.bincount(asker.numpy()[is_new], minlength=len(rows))
+        added_places = places_km(position).numpy()[is_new]
+        observed = np.isnan(added_places[:, 0]) & (wanted.numpy()[is_new] < len(crowd.counts.place))
+        added_places[observed] = crowd.counts.place[wanted.numpy()[is_new][observed]]
+        ends = own_counts.cumsum().repeat(added_counts)
+        pois = np.insert(pois, ends, wanted.numpy()[is_new])
+        question = np.arange(len(rows)).repeat(own_counts + added_counts)
+    sizes = own_counts + added_counts
+    found = Candidates(
+        rows=rows,
+        nearest=nearest,
+        starts=np.append(0, sizes.cumsum()),
+        pois=pois,
+        own_counts=own_counts,
+        added_starts=np.append(0, added_counts.cumsum()),
+        added_places=added_places,
+        most=int(sizes.max(initial=1)),
+    )
+    return found, question
+
+
+def _moments(query: Query, last_hours: np.ndarray) -> np.ndarray:
+    """``[N, 3]``: hours since 1970, the local hour of the day, and the weekday."""
+    hours = query.time.cpu().numpy() / 3600  # type: ignore[union-attr]
+    local = hours if query.utc_offset is None else hours + query.utc_offset.cpu().numpy() / 60
+    # Training sees few waits this long. Whole weeks earlier, the time of day and the weekday are the same.
+    spare_weeks = ((hours - last_hours) // _WEEK_HOURS - _LONGEST_WAIT_WEEKS + 1).clip(min=0)
+    return np.stack([hours - _WEEK_HOURS * spare_weeks, local % 24, (local // 24 + 3) % 7], axis=1)

@@ -1,51 +1,97 @@
 """A candidate's evidence in plain words."""
 
-import numpy as np
-import torch
-from torch import Tensor
-from torch_geometric.data import HeteroData
+from datetime import UTC, datetime
 
-from lotnext_pyg.models.tailrank.evidence import CONSIDERS
-from lotnext_pyg.models.tailrank.features import EDGE, UNITS_PER_KM
-from lotnext_pyg.models.tailrank.trails import FAR_KM
+import numpy as np
+
+from lotnext_pyg.data import Query
+from lotnext_pyg.geo import distance_km
+from lotnext_pyg.models.tailrank.candidates import LOOK_BACK
+from lotnext_pyg.models.tailrank.crowd import Crowd
+from lotnext_pyg.models.tailrank.evidence import gather_evidence
+from lotnext_pyg.models.tailrank.features import ASKED_EDGE, EDGE
+from lotnext_pyg.models.tailrank.samples import TO, USER
+from lotnext_pyg.models.tailrank.trails import trails_of
 
 NO_EVIDENCE = "no evidence for it"
+_FEWEST_OTHERS = 3  # a count of fewer people could point to one of them
+_USUAL_SHARE = 0.3  # of the visits, within an hour of the asked time, for that time to have mattered
 
 
-def explain_candidates(graph: HeteroData, step: Tensor, poi: Tensor) -> list[str]:
-    """One line for each pair of a step of the graph and a POI."""
-    span = graph["poi"].num_nodes
-    steps, pois = graph[CONSIDERS].edge_index
-    keys, order = (steps * span + pois).sort()
-    wanted = step * span + poi
-    at = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
-    edges = graph[CONSIDERS].edge_attr[order[at]].numpy().view(EDGE).ravel()
-    found = (keys[at] == wanted).tolist()
-    return [_words(edge) if known else NO_EVIDENCE for edge, known in zip(edges, found, strict=True)]
+def explain_shortlist(query: Query, crowd: Crowd) -> list[str]:
+    """One line for each entry of the query's shortlist. Times count from the asked one, or are dates."""
+    assert query.shortlist is not None
+    question, poi, position = (values.cpu() for values in query.shortlist)
+    evidence, trails, steps = gather_evidence(query, crowd), trails_of(query.history), query.steps.cpu()
+    keys, order = (evidence.question << 32 | evidence.poi).sort()
+    at = order.numpy()[keys.numpy().searchsorted((question << 32 | poi).numpy())]
+    edges = evidence.edge_features.numpy()[at].view(EDGE).ravel()
+    busy_then = np.zeros(len(at), bool)
+    if evidence.asked_edge_features is not None:
+        busy_then = (
+            evidence.asked_edge_features.numpy()[at].view(ASKED_EDGE).ravel()["others_share_at_hours"] > 30
+        )
+    distances = distance_km(query.history.position[query.steps].cpu()[question], position).tolist()
+    offsets = query.history.utc_offset[query.steps].tolist()
+    times = [np.nan] * len(steps) if query.time is None else query.time.tolist()
+    asked_offsets = offsets if query.utc_offset is None else query.utc_offset.tolist()
+
+    lines = []
+    for n, (asker, candidate, edge) in enumerate(zip(question.tolist(), poi.tolist(), edges, strict=True)):
+        row, time, facts = int(steps[asker]), times[asker], []
+        clock = (time + 60 * asked_offsets[asker]) / 3600 % 24
+        if edge["visits"]:
+            read = np.arange(max(trails.first_row[row], row - LOOK_BACK + 1), row + 1)
+            visits = read[trails.poi[read] == candidate]
+            when = _when(3600 * trails.hours[visits[-1]], offsets[asker], time)
+            last = f"and the last check-in was there, {when}" if edge["is_here"] else f"last {when}"
+            facts.append(f"visited {_count(edge['visits'], 'time')}, {last}")
+            usual = int((abs((trails.clock[visits] - clock + 12) % 24 - 12) <= 1).sum())
+            if usual >= max(2, _USUAL_SHARE * len(visits)):
+                facts.append(f"{usual:,} of those visits were around {_clock(clock)}")
+        if edge["moves"]:
+            facts.append(f"went there from the last place {_count(edge['moves'], 'time')}")
+        if (
+            edge["others_moves"]
+            and _movers(crowd, trails.user[row], trails.poi[row], candidate) >= _FEWEST_OTHERS
+        ):
+            facts.append(f"others went there from the last place {_count(edge['others_moves'], 'time')}")
+        elif edge["others_visitors"] >= _FEWEST_OTHERS:
+            facts.append(f"visited by {_count(edge['others_visitors'], 'other user')}")
+        if busy_then[n] and edge["others_visitors"] >= 3 * _FEWEST_OTHERS:
+            facts.append(f"busy around {_clock(clock)}")
+        if np.isfinite(km := distances[n]) and not edge["is_here"]:
+            facts.append(
+                f"{round(km * 100) * 10} m from the last place"
+                if km < 0.995
+                else f"{km:,.1f} km from the last place"
+            )
+        lines.append("; ".join(facts) or NO_EVIDENCE)
+    return lines
 
 
-def _words(edge: np.void) -> str:
-    facts = []
-    if edge["visits"]:
-        last = "is here now" if edge["is_here"] else f"last {_duration(edge['since_last'])} ago"
-        facts.append(f"visited {_count(edge['visits'], 'time')}, {last}")
-    if edge["moves"]:
-        facts.append(f"went there from here {_count(edge['moves'], 'time')}")
-    if edge["others_moves"]:
-        facts.append(f"others went there from here {_count(edge['others_moves'], 'time')}")
-    elif edge["others_visitors"]:
-        facts.append(f"visited by {_count(edge['others_visitors'], 'other user')}")
-    km = edge["distance"] / UNITS_PER_KM
-    if km != FAR_KM and not edge["is_here"]:
-        facts.append(f"{round(km * 100) * 10} m away" if km < 0.995 else f"{km:,.1f} km away")
-    return "; ".join(facts) or NO_EVIDENCE
+def _movers(crowd: Crowd, user: int, here: int, poi: int) -> int:
+    """How many other users are known to have made this move."""
+    starts = crowd.counts.sample_starts
+    if here + 1 >= len(starts):
+        return 0
+    samples = crowd.counts.samples[starts[here] : starts[here + 1]]
+    return len(set(samples[samples[:, TO] == poi, USER].tolist()) - {user})
+
+
+def _when(seconds: float, offset: int, asked: float) -> str:
+    if np.isnan(asked):
+        return f"on {datetime.fromtimestamp(round(seconds) + 60 * offset, UTC):%Y-%m-%d}"
+    minutes = (asked - seconds) / 60
+    if minutes < 90:
+        return f"{_count(minutes, 'minute')} ago"
+    return f"{_count(minutes / 60, 'hour') if minutes < 36 * 60 else _count(minutes / 1440, 'day')} ago"
+
+
+def _clock(hours: float) -> str:
+    minutes = round(60 * hours) % 1440
+    return f"{minutes // 60:02}:{minutes % 60:02}"
 
 
 def _count(number: float, noun: str) -> str:
-    return f"{round(number):,} {noun}{'s' * (round(number) != 1)}"
-
-
-def _duration(minutes: float) -> str:
-    if minutes < 90:
-        return _count(minutes, "minute")
-    return _count(minutes / 60, "hour") if minutes < 36 * 60 else _count(minutes / 1440, "day")
+    return f"{round(number):,} {noun}{'' if round(number) == 1 else 's'}"

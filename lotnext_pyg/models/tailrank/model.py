@@ -3,33 +3,34 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 from torch import Tensor, nn
-from torch_geometric.data import HeteroData
-from torch_geometric.utils import scatter, softmax
 
-from lotnext_pyg.data import Checkins, Steps
-from lotnext_pyg.models.base import Model, Settings, catalogue_size
+from lotnext_pyg.data import Checkins, Query, Steps
+from lotnext_pyg.models.base import Model, catalogue_size
 from lotnext_pyg.models.scores import Background, SparseScores
+from lotnext_pyg.models.settings import Settings
 from lotnext_pyg.models.state import declare_observed
 from lotnext_pyg.models.tailrank.crowd import Counts, Crowd, count_crowd
-from lotnext_pyg.models.tailrank.evidence import CONSIDERS, candidate_graph
-from lotnext_pyg.models.tailrank.explain import explain_candidates
-from lotnext_pyg.models.tailrank.features import EDGE_NAMES
-from lotnext_pyg.models.tailrank.network import CandidateNetwork
+from lotnext_pyg.models.tailrank.evidence import Evidence, gather_evidence, thinned_crowd
+from lotnext_pyg.models.tailrank.explain import explain_shortlist
+from lotnext_pyg.models.tailrank.network import CandidateNetwork, logsumexp_by
+from lotnext_pyg.models.tailrank.objective import MISS_WEIGHT, Lesson, known_visits
 
+PRETRAINED = Path(__file__).with_name("pretrained.safetensors")
 _CALIBRATION_STEPS = 1024
-# A step whose target is no candidate counts this much, so that the network is spent on ranking. That
-# raises all odds by a known factor, which `score` takes out again.
-_MISS_WEIGHT = 0.2
-_OWN, _OTHERS = EDGE_NAMES.index("visits"), EDGE_NAMES.index("others_visits")
+_BUSIEST = 150  # the visits of a typical check-in's POI, past which a crowd is scaled down
+_UNVISITED_LOG_ODDS = -1.0  # a venue with no visit, against one with a single visit
 
 
 @dataclass(frozen=True, kw_only=True)
 class TailRankSettings(Settings):
+    pretrained: bool = True  # start from the package's weights, which have the default `channels`
     channels: int = 64
     epoch_steps: int = 50_000  # an epoch is a fresh sample of at most this many steps
     tail_boost: float = 0.05  # when ranking, odds are divided by this power of a POI's known visits
@@ -38,25 +39,39 @@ class TailRankSettings(Settings):
     weight_decay: float = 0.05
     max_epochs: int = 8
     patience: int = 4
+    # From pretrained weights, an epoch is this much shorter, and the rate this much lower.
+    fine_tuning_steps: float = 0.4
+    fine_tuning_rate: float = 0.2
     choices: ClassVar = {
-        "channels": (32, 64, 128),
         "batch_size": (64, 128, 256),
         "learning_rate": (0.002, 0.005, 0.01),
+        "epoch_steps": (50_000, 150_000),
         "weight_decay": (0.0, 0.05, 0.2),
         "tail_boost": (0.0, 0.05, 0.1),
     }
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("channels", "epoch_steps", "batch_size")
+        self.require_positive(
+            "channels", "epoch_steps", "batch_size", "fine_tuning_steps", "fine_tuning_rate"
+        )
 
 
 class TailRank(Model):
-    """Scores a few hundred candidates from the evidence about each, and shares the rest among all POIs."""
+    """Scores a few hundred candidates from the evidence about each, and shares the rest among all POIs.
+
+    It has no weight for any user or POI; ``docs/models.md`` describes it.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The fitted POIs. It also scores any others that a history or a shortlist has.
+        settings: By default, ``TailRankSettings()``.
+    """
 
     settings_class = TailRankSettings
     settings: TailRankSettings
     open_catalogue = True
+    reads_shortlist = True
     selection_margin = 0.005
 
     def __init__(self, num_users: int, num_pois: int, settings: TailRankSettings | None = None) -> None:
@@ -64,6 +79,13 @@ class TailRank(Model):
         self.network = CandidateNetwork(self.settings.channels)
         self.counts = nn.Module()
         declare_observed(self.counts, *Counts._fields)
+        self._epoch_seed = 0
+        self.starts_trained = self.settings.pretrained and self.settings.channels == TailRankSettings.channels
+
+    @property
+    def uses_time(self) -> bool:  # type: ignore[override]
+        """False only for weights of format 1, which never learned to."""
+        return bool(self.network.asked_edge_scale.scale[0])
 
     def observe(self, fitted: Checkins) -> None:
         for name, values in count_crowd(fitted, self.num_pois).items():
@@ -75,46 +97,68 @@ class TailRank(Model):
         return Crowd(dict(self.counts.named_buffers()))
 
     def pretrain(self, fitted: Checkins) -> None:
-        sample = candidate_graph(fitted, _sample(fitted.steps, _CALIBRATION_STEPS), self.crowd)
-        self.network.step_scale.calibrate(sample["step"].x)
-        self.network.edge_scale.calibrate(sample[CONSIDERS].edge_attr)
+        if self.starts_trained:
+            self.network.load_state_dict(load_file(PRETRAINED))
+            return
+        query = Query.of_steps(fitted, _sample(fitted.steps, _CALIBRATION_STEPS), with_time=True)
+        self.network.calibrate([self._thinned(gather_evidence(query, self.crowd))])
 
     def batches(self, fitted: Checkins) -> list[Steps]:
-        steps = _sample(fitted.steps, self.settings.epoch_steps)
+        self._epoch_seed = int(torch.randint(2**31, ()))
+        share = self.settings.fine_tuning_steps if self.starts_trained else 1
+        steps = _sample(fitted.steps, math.ceil(share * self.settings.epoch_steps))
         return [Steps(fitted, batch) for batch in steps.split(self.settings.batch_size)]
 
-    def forward(self, history: Checkins, steps: Tensor) -> tuple[HeteroData, Tensor]:
-        """The candidates, and each one's log odds against going to any other POI."""
-        graph = candidate_graph(history, steps, self.crowd).to(steps.device)
-        logit, elsewhere = self.network(graph)
-        return graph, logit - elsewhere.index_select(0, graph[CONSIDERS].edge_index[0])
+    def optimizer(self) -> torch.optim.Optimizer:
+        optimizer = super().optimizer()
+        if self.starts_trained:
+            optimizer.param_groups[0]["lr"] *= self.settings.fine_tuning_rate
+        return optimizer
+
+    def forward(self, query: Query) -> tuple[Evidence, Tensor]:
+        """The candidates, and ``[E]``: each one's log odds against going to a POI that is none of the model's
+        own.
+        """
+        evidence = gather_evidence(query, self.crowd).to(query.steps.device)
+        return evidence, self.network(self._thinned(evidence) if self.uses_time else evidence)
+
+    def _thinned(self, evidence: Evidence) -> Evidence:
+        """A city far busier than any in training is made to look like the busiest."""
+        busy = self.crowd.typical_visits
+        return thinned_crowd(evidence, _BUSIEST / busy) if busy > _BUSIEST else evidence
 
     def loss(self, batch: Steps) -> Tensor:
-        # Which other POI it was does not count, so the size of the catalogue cannot affect training.
-        fitted, steps = batch.checkins, batch.steps
-        graph, odds = self(fitted, steps)
-        step, poi = graph[CONSIDERS].edge_index
-        peak = odds.new_zeros(len(steps)).scatter_reduce_(0, step, odds.detach(), "amax")
-        total = scatter((odds - peak[step]).exp(), step, dim_size=len(steps)) + (-peak).exp()
-        hit = poi == fitted.poi[steps + 1][step]
-        weight = _MISS_WEIGHT + (1 - _MISS_WEIGHT) * scatter(hit.to(odds.dtype), step, dim_size=len(steps))
-        return ((weight * (total.log() + peak)).sum() - (odds * hit).sum()) / len(steps)
+        lesson = Lesson(batch.checkins, batch.steps, self.crowd, self._epoch_seed)
+        return lesson.loss(*self(lesson.query))
 
     def score(self, history: Checkins, steps: Tensor) -> SparseScores:
-        graph, odds = self(history, steps)
-        (step, poi), features = graph[CONSIDERS].edge_index, graph[CONSIDERS].edge_attr
+        return self._scores(Query(history, steps))
+
+    def answer(self, query: Query) -> SparseScores:
+        return self._scores(query)
+
+    def _scores(self, query: Query) -> SparseScores:
+        evidence, odds = self(query)
+        question, count, visits = evidence.question, len(query.steps), known_visits(evidence)
+        odds = odds.double() + _UNVISITED_LOG_ODDS * (visits == 0)
         # Tilt the candidates towards the tail, and keep their total share.
-        cut = (features[:, _OWN] + features[:, _OTHERS]).clamp(min=1) ** -self.settings.tail_boost
-        kept = scatter(softmax(odds, step, num_nodes=len(steps)) * cut, step, dim_size=len(steps))
-        odds = odds + (cut / kept[step]).log()
+        tilted = odds - self.settings.tail_boost * visits.clamp(min=1).log()
+        total, tilted_total = (
+            logsumexp_by(values.masked_fill(evidence.added, -torch.inf), question, count)
+            for values in (odds, tilted)
+        )
+        tilted = tilted + (total - tilted_total).index_select(0, question)
         # Every POI gets an equal part of the "other" share, and a candidate its own on top.
-        value = F.softplus(odds.double() + math.log(_MISS_WEIGHT * self.num_pois), threshold=40)
+        size = catalogue_size(self, query.history)
+        scale = math.log(MISS_WEIGHT * (size if self.uses_time else self.num_pois))
+        value = F.softplus(tilted + scale, threshold=40)
+        log_total = torch.logaddexp(total + scale, total.new_full((), math.log(size)))
         return SparseScores(
-            len(steps), step, poi, value, Background.flat(catalogue_size(self, history), steps.device)
+            count, question, evidence.poi, value, Background.flat(size, value.device), log_total
         )
 
-    def explain(self, history: Checkins, steps: Tensor, step: Tensor, poi: Tensor) -> list[str]:
-        return explain_candidates(candidate_graph(history, steps, self.crowd), step.cpu(), poi.cpu())
+    def explain(self, query: Query) -> list[str]:
+        return explain_shortlist(query, self.crowd)
 
     def drop_visits(self) -> None:
         counts = dict(self.counts.named_buffers())

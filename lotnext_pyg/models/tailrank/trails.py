@@ -20,6 +20,8 @@ class Trails(NamedTuple):
     clock: np.ndarray  # local hour of the day, with its fraction
     weekday: np.ndarray  # 0 is Monday
     place: np.ndarray  # [M, 3] km from the Earth's centre; NaN if unknown
+    log_gap: np.ndarray  # `log_minutes` since the check-in before
+    log_move: np.ndarray  # log(1 + the distance from it, in units of 10 m)
     nth_visit: np.ndarray  # the user's visits to this POI, this one included
     first_visit: np.ndarray  # the row of the first of them
     distinct: np.ndarray  # how many POIs the user has visited
@@ -42,13 +44,23 @@ def trails_of(checkins: Checkins) -> Trails:
             places_km(checkins.position),
         )
         arrays = [column.cpu().contiguous().numpy() for column in columns]
-        trails = _CACHE[checkins] = Trails(*arrays, *_running_totals(arrays[1], arrays[2], checkins.num_pois))
+        _, pois, first_row, hours, _, _, place = arrays
+        logs, totals = np.zeros((2, len(pois)), np.float32), np.empty((4, len(pois)), np.int32)
+        _add_running(pois, first_row, hours, place, np.zeros(checkins.num_pois, np.int32), logs, totals)
+        trails = _CACHE[checkins] = Trails(*arrays, *logs, *totals)
     return trails
 
 
-@kernel()
-def _running_totals(pois: np.ndarray, first_row: np.ndarray, num_pois: int) -> np.ndarray:
-    totals, latest = np.empty((4, len(pois)), np.int32), np.zeros(num_pois, np.int32)
+@kernel(_nrt=False)
+def _add_running(
+    pois: np.ndarray,
+    first_row: np.ndarray,
+    hours: np.ndarray,
+    place: np.ndarray,
+    latest: np.ndarray,
+    logs: np.ndarray,
+    totals: np.ndarray,
+) -> None:
     nth_visit, first_visit, distinct, home = totals[0], totals[1], totals[2], totals[3]
     for row, poi in enumerate(pois):
         before, opens = latest[poi] - 1, row == first_row[row]
@@ -58,7 +70,9 @@ def _running_totals(pois: np.ndarray, first_row: np.ndarray, num_pois: int) -> n
         distinct[row] = 1 if opens else distinct[row - 1] + new
         home[row] = row if opens or nth_visit[row] >= nth_visit[home[row - 1]] else home[row - 1]
         latest[poi] = row + 1
-    return totals
+        if not opens:
+            logs[0, row] = log_minutes(hours[row] - hours[row - 1])
+            logs[1, row] = np.log1p(100 * km(place, row, place, row - 1))
 
 
 QUICK_HOURS = 0.5  # a gap under this is part of one outing
@@ -80,6 +94,11 @@ def fade(x: float) -> float:
 
 
 @inner
+def log_minutes(hours: float) -> float:
+    return np.log(60 * max(0.0, hours) + 2)
+
+
+@inner
 def before(trails: Trails, row: int, back: int) -> int:
     return max(trails.first_row[row], row - back)
 
@@ -87,4 +106,4 @@ def before(trails: Trails, row: int, back: int) -> int:
 @inner
 def hours_since_previous(trails: Trails, row: int) -> float:
     """Hours since the user's previous check-in; a month for their first."""
-    return trails.hours[row] - trails.hours[row - 1] if row > trails.first_row[row] else 720.0
+    return max(0.0, trails.hours[row] - trails.hours[row - 1]) if row > trails.first_row[row] else 720.0

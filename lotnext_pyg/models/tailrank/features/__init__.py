@@ -6,7 +6,26 @@ Own features read the user's check-ins up to the step; crowd features read the f
 share of it.
 """
 
+from lotnext_pyg.models.tailrank.features.asked import describe_asked
 from lotnext_pyg.models.tailrank.features.describe import describe_steps
-from lotnext_pyg.models.tailrank.features.names import EDGE, EDGE_NAMES, STEP, STEP_NAMES, UNITS_PER_KM
+from lotnext_pyg.models.tailrank.features.names import (
+    ASKED_EDGE,
+    ASKED_STEP,
+    EDGE,
+    EDGE_NAMES,
+    STEP,
+    STEP_NAMES,
+    UNITS_PER_KM,
+)
 
-__all__ = ["EDGE", "EDGE_NAMES", "STEP", "STEP_NAMES", "UNITS_PER_KM", "describe_steps"]
+__all__ = [
+    "ASKED_EDGE",
+    "ASKED_STEP",
+    "EDGE",
+    "EDGE_NAMES",
+    "STEP",
+    "STEP_NAMES",
+    "UNITS_PER_KM",
+    "describe_asked",
+    "describe_steps",
+]

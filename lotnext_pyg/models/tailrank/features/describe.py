@@ -1,91 +1,109 @@
 """All the groups together, for a batch of steps."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lotnext_pyg.jit import inner, kernel, share
-from lotnext_pyg.models.tailrank.candidates import LOOK_BACK, MOST, SLOTS, slot_of
+from lotnext_pyg.jit import kernel, share
+from lotnext_pyg.models.tailrank.candidates import LOOK_BACK, Candidates, index_pois, slot_of
 from lotnext_pyg.models.tailrank.crowd import Counts
 from lotnext_pyg.models.tailrank.features.names import HABIT_STEPS
-from lotnext_pyg.models.tailrank.features.others import (
-    Likes,
-    add_arrivals,
-    add_crowd,
-    add_departures,
-    find_likes,
-)
+from lotnext_pyg.models.tailrank.features.others import add_arrivals, add_crowd, add_departures, find_likes
 from lotnext_pyg.models.tailrank.features.own import add_own_visit
-from lotnext_pyg.models.tailrank.features.place import add_familiarity, add_map, list_haunts
+from lotnext_pyg.models.tailrank.features.place import (
+    add_familiarity,
+    add_map,
+    count_nearer,
+    describe_surroundings,
+    list_haunts,
+)
 from lotnext_pyg.models.tailrank.features.step import describe_habits, describe_step
 from lotnext_pyg.models.tailrank.trails import Trails, before
 
-
-@kernel()
-def _describe(
-    step: Any, edges: np.ndarray, trails: Trails, crowd: Counts, row: int, chosen: np.ndarray
-) -> None:
-    table, latest = np.full(SLOTS, -1, np.int16), np.full(MOST, -1)
-    for n, poi in enumerate(chosen):
-        table[slot_of(table, chosen, poi)] = n
-    likes = np.full(SLOTS, -1, np.int16), np.empty(SLOTS // 2, np.int64), np.empty(SLOTS // 2)
-    _fill(
-        step, edges, trails, crowd, row, chosen, table, latest, np.empty((4, HABIT_STEPS), np.float32), likes
-    )
+_SIMILAR_USERS = 512
 
 
-@inner
-def _fill(
-    step: Any,
-    edges: np.ndarray,
-    trails: Trails,
-    crowd: Counts,
-    row: int,
-    chosen: np.ndarray,
-    table: np.ndarray,
-    latest: np.ndarray,
-    haunts: np.ndarray,
-    likes: Likes,
-) -> None:
-    describe_step(step, trails, crowd, row)
-    describe_habits(step, trails, crowd, row)
-    for past in range(row, before(trails, row, LOOK_BACK - 1) - 1, -1):
-        n = table[slot_of(table, chosen, trails.poi[past])]
-        if n >= 0:
-            latest[n] = max(latest[n], past)
-            add_own_visit(edges[n], trails, row, past)
-    known_haunts = list_haunts(trails, row, haunts)
-    for n in range(len(chosen)):
-        add_crowd(edges[n], step, trails, crowd, row, np.int64(chosen[n]))
-        places, at = (trails.place, latest[n]) if latest[n] >= 0 else (crowd.place, np.int64(chosen[n]))
-        add_map(edges[n], step, trails, row, places, at)
-        add_familiarity(edges[n], haunts, known_haunts, places, at)
-    find_likes(edges, crowd, trails.user[row], chosen, likes)
-    for n in range(len(chosen)):
-        add_arrivals(edges[n], trails, crowd, row, chosen[n], likes)
-    add_departures(step, edges, trails, crowd, row, chosen, table, likes)
+class _Scratch(NamedTuple):
+    table: np.ndarray  # a hash table of a step's candidates
+    latest: np.ndarray  # the row of the user's last visit to each
+    earliest: np.ndarray  # that of the earliest which has been read
+    haunts: np.ndarray
+    distances: np.ndarray
+    user_table: np.ndarray
+    users: np.ndarray
+    likeness: np.ndarray
 
 
-@kernel()
 def describe_steps(
     trails: Trails,
     crowd: Counts,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    pois: np.ndarray,
+    found: Candidates,
     steps: np.ndarray,
     edges: np.ndarray,
     worker: int,
     workers: int,
 ) -> None:
-    """Fill ``steps`` and ``edges``, which are zeros of ``STEP`` and ``EDGE``."""
-    first, last = share(len(rows), worker, workers)
-    for n in range(first, last):
-        _describe(
-            steps[n],
-            edges[starts[n] : starts[n + 1]],
-            trails,
-            crowd,
-            rows[n],
-            pois[starts[n] : starts[n + 1]],
+    """Fill one worker's share of ``steps`` and ``edges``, which are zeros of ``STEP`` and ``EDGE``."""
+    scratch = _Scratch(
+        table=found.hash_table(),
+        latest=np.empty(found.most, np.int64),
+        earliest=np.empty(found.most, np.int64),
+        haunts=np.empty((4, HABIT_STEPS), np.float32),
+        distances=np.empty(found.nearest.shape[1], np.float32),
+        user_table=np.empty(2 * _SIMILAR_USERS, np.int32),
+        users=np.empty(_SIMILAR_USERS, np.int64),
+        likeness=np.empty(_SIMILAR_USERS),
+    )
+    _describe(trails, crowd, found, steps, edges, scratch, worker, workers)
+
+
+@kernel(error_model="numpy", _nrt=False)
+def _describe(
+    trails: Trails,
+    crowd: Counts,
+    found: Candidates,
+    steps: Any,
+    all_edges: Any,
+    scratch: _Scratch,
+    worker: int,
+    workers: int,
+) -> None:
+    table, latest, earliest = scratch.table, scratch.latest, scratch.earliest
+    likes = scratch.user_table, scratch.users, scratch.likeness
+    first, last = share(len(steps), worker, workers)
+    for question in range(first, last):
+        step, row, start = steps[question], found.rows[question], found.starts[question]
+        chosen = found.pois[start : found.starts[question + 1]]
+        edges = all_edges[start : found.starts[question + 1]]
+        index_pois(table, chosen)
+        for n in range(len(chosen)):
+            latest[n] = earliest[n] = -1
+
+        describe_step(step, trails, crowd, row)
+        describe_habits(step, trails, crowd, row)
+        for past in range(row, before(trails, row, LOOK_BACK - 1) - 1, -1):
+            n = table[slot_of(table, chosen, trails.poi[past])]
+            if n >= 0:
+                add_own_visit(edges[n], step, trails, row, past, earliest[n])
+                latest[n], earliest[n] = max(latest[n], past), past
+
+        known_haunts = list_haunts(trails, row, scratch.haunts)
+        known_nearest = describe_surroundings(
+            step, trails, crowd, row, found.nearest[question], scratch.distances
         )
+        own_count = found.own_counts[question]
+        for n in range(len(chosen)):
+            add_crowd(edges[n], step, trails, crowd, row, chosen[n])
+            if n >= own_count:
+                places, at = found.added_places, found.added_starts[question] + n - own_count
+            else:
+                places, at = (trails.place, latest[n]) if latest[n] >= 0 else (crowd.place, chosen[n])
+            add_map(edges[n], step, trails, row, places, at)
+            add_familiarity(edges[n], scratch.haunts, known_haunts, places, at)
+            count_nearer(edges[n], scratch.distances, known_nearest)
+
+        # What a caller asks about must not change the scores of the other candidates.
+        find_likes(edges, crowd, trails.user[row], chosen[:own_count], likes)
+        for n in range(len(chosen)):
+            add_arrivals(edges[n], trails, crowd, row, chosen[n], likes)
+        add_departures(step, edges, trails, crowd, row, chosen, table, likes)

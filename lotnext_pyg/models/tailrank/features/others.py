@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lotnext_pyg.jit import inner
-from lotnext_pyg.models.tailrank.candidates import slot_of
+from lotnext_pyg.models.tailrank.candidates import index_pois, slot_of
 from lotnext_pyg.models.tailrank.crowd import Counts
 from lotnext_pyg.models.tailrank.samples import (
     CAME_QUICKLY,
@@ -54,6 +54,7 @@ def find_likes(edges: np.ndarray, crowd: Counts, user: int, chosen: np.ndarray, 
     """Weigh other users by the places that they share with this one: recent and seldom visited ones most."""
     table, users, weights = likes
     size = 0
+    index_pois(table, users[:0])
     for n in range(len(chosen)):
         if edges[n].visits == 0 or edges[n].others_visitors == 0:
             continue
@@ -123,6 +124,7 @@ def add_departures(
         n = table[slot_of(table, chosen, poi)]
         if n >= 0:
             edges[n].likes_moves += _likeness(likes, other)
+            edges[n].others_quick_moves += (flags & LEFT_QUICKLY) > 0
     step.others_quick_here, step.others_exploring_here = (
         100 * quick / (departures + 1),
         100 * exploring / (departures + 1),

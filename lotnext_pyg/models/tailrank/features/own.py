@@ -7,8 +7,11 @@ from lotnext_pyg.models.tailrank.trails import QUICK_HOURS, Trails, fade, hours_
 
 
 @inner
-def add_own_visit(edge: Any, trails: Trails, row: int, past: int) -> None:
-    """Take in one of the user's visits to the candidate. They come newest first."""
+def add_own_visit(edge: Any, step: Any, trails: Trails, row: int, past: int, later: int) -> None:
+    """Take in one of the user's visits to the candidate.
+
+    They come newest first: ``later`` is the one before, or -1.
+    """
     here, first = trails.poi[row], trails.first_row[row]
     age, lately = trails.hours[row] - trails.hours[past], 4 * fade((row - past) / 30)
     if edge.visits == 0:
@@ -22,6 +25,9 @@ def add_own_visit(edge: Any, trails: Trails, row: int, past: int) -> None:
     edge.visits_week += fade(age / 168)
     edge.visits_month += fade(age / 720)
     edge.visits_lately += lately
+    edge.visits_very_lately += 4 * fade((row - past) / 6)
+    edge.visits_outing += row - past < step.outing
+    edge.visit_days += later < 0 or trails.hours[later] - trails.hours[past] >= 12
     ahead = trails.clock[past] - trails.clock[row]
     soon = fade((ahead + 24 * (ahead < -0.25)) / 3)
     edge.visits_soon += soon
@@ -56,6 +62,7 @@ def add_own_visit(edge: Any, trails: Trails, row: int, past: int) -> None:
     if trails.poi[origin] == here:
         edge.moves += 1
         edge.latest_move = max(edge.latest_move, 10 / (trails.nth_visit[row] - trails.nth_visit[origin]))
+        edge.moves_recent += 4 * fade((trails.nth_visit[row] - trails.nth_visit[origin]) / 3)
         edge.moves_lately += lately
         edge.moves_at_this_hour += 4 * same_hour
         edge.moves_share += 100 / (trails.nth_visit[row] - 1)

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from lotnext_pyg.jit import inner, kernel
+from lotnext_pyg.models.tailrank.crowd import Counts
 from lotnext_pyg.models.tailrank.features.names import HABIT_STEPS, UNITS_PER_KM
-from lotnext_pyg.models.tailrank.trails import Trails, before, fade, km
+from lotnext_pyg.models.tailrank.tally import ANY, HOUR, by_others
+from lotnext_pyg.models.tailrank.trails import FAR_KM, Trails, before, fade, km
 
 
 @inner
@@ -25,6 +27,28 @@ def add_map(edge: Any, step: Any, trails: Trails, row: int, places: np.ndarray, 
 
 
 @inner
+def describe_surroundings(
+    step: Any, trails: Trails, crowd: Counts, row: int, nearest: np.ndarray, distances: np.ndarray
+) -> int:
+    """Also list the distances of the ``nearest`` POIs, and return how many there are."""
+    count = 0
+    while count < len(nearest) and nearest[count] >= 0:
+        distances[count] = UNITS_PER_KM * km(trails.place, row, crowd.place, nearest[count])
+        step.others_nearby += by_others(crowd, trails.user[row], HOUR, nearest[count], 0, ANY)
+        count += 1
+    step.reach = distances[min(count, 16) - 1] if count else UNITS_PER_KM * FAR_KM
+    return count
+
+
+@inner
+def count_nearer(edge: Any, distances: np.ndarray, count: int) -> None:
+    nearer = 0
+    for n in range(count):
+        nearer += distances[n] < edge.distance
+    edge.nearer = nearer
+
+
+@inner
 def list_haunts(trails: Trails, row: int, haunts: np.ndarray) -> int:
     """The user's latest known places, each with how near here the move to it began."""
     count = 0
@@ -37,7 +61,7 @@ def list_haunts(trails: Trails, row: int, haunts: np.ndarray) -> int:
     return count
 
 
-@kernel(error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False)
+@kernel(error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False, no_cpython_wrapper=True)
 def add_familiarity(edge: Any, haunts: np.ndarray, count: int, places: np.ndarray, at: int) -> None:
     """How often the user has been within about 200 m of the candidate."""
     x, y, z = places[at, 0], places[at, 1], places[at, 2]

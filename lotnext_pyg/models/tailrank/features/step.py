@@ -7,7 +7,7 @@ import numpy as np
 from lotnext_pyg.jit import inner
 from lotnext_pyg.models.tailrank.candidates import LOOK_BACK
 from lotnext_pyg.models.tailrank.crowd import Counts
-from lotnext_pyg.models.tailrank.features.names import HABIT_STEPS, UNITS_PER_KM
+from lotnext_pyg.models.tailrank.features.names import HABIT_STEPS, OUTING_HOURS, UNITS_PER_KM
 from lotnext_pyg.models.tailrank.tally import ANY, HOUR, MOVE, by_others
 from lotnext_pyg.models.tailrank.trails import QUICK_HOURS, Trails, before, fade, hours_since_previous, km
 
@@ -38,6 +38,7 @@ def describe_step(step: Any, trails: Trails, crowd: Counts, row: int) -> None:
 @inner
 def describe_habits(step: Any, trails: Trails, crowd: Counts, row: int) -> None:
     here, counted = trails.poi[row], min(HABIT_STEPS, step.checkins)
+    in_outing = True
     log_move = move_weight = log_fame = explored = 0.0
     for past in range(row, before(trails, row, HABIT_STEPS - 1) - 1, -1):
         new, quick, lately = (
@@ -50,10 +51,19 @@ def describe_habits(step: Any, trails: Trails, crowd: Counts, row: int) -> None:
         step.quick_moves += 100 * quick / counted
         step.quick_moves_lately += quick * lately
         step.quick_exploring += 100 * (quick and new) / counted
+        ahead = (trails.clock[past] - trails.clock[row]) % 24
+        step.active_soon += 100 * (0 < ahead <= 3) / counted
+        step.active_later += 100 * (3 < ahead <= 8) / counted
+        step.stays += (
+            100 * (past > trails.first_row[row] and trails.poi[past - 1] == trails.poi[past]) / counted
+        )
+        if in_outing:
+            step.outing += 1
+            in_outing = hours_since_previous(trails, past) <= OUTING_HOURS
         step.today += trails.hours[row] - trails.hours[past] < 12
         if past > trails.first_row[row]:
             weight = fade((row - past) / 40)
-            log_move += weight * np.log1p(UNITS_PER_KM * km(trails.place, past, trails.place, past - 1))
+            log_move += weight * trails.log_move[past]
             move_weight += weight
         if new and explored < _TASTE_POIS:
             log_fame += np.log1p(by_others(crowd, trails.user[row], HOUR, trails.poi[past], 0, ANY))

@@ -1,0 +1,183 @@
+"""Which POIs pass the filters for each question, at a cost that does not grow with the catalogue."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from lotnext_pyg.data import Checkins
+from lotnext_pyg.geo import chord_km, points_km
+from lotnext_pyg.predictor.catalogue import Catalogue
+from lotnext_pyg.predictor.filters import Choices, Filters
+from lotnext_pyg.predictor.personal import own_places
+from lotnext_pyg.predictor.questions import Questions
+from lotnext_pyg.ragged import contains, positions_within, ranges
+
+Pairs = tuple[np.ndarray, np.ndarray]  # questions, in rising order, and POIs
+_LOW_BITS = 0xFFFFFFFF
+MASKED_AT_ONCE = 1 << 22
+
+
+class Eligibility:
+    """The filters, applied to one batch of questions. ``history`` is on the CPU."""
+
+    def __init__(
+        self,
+        questions: Questions,
+        history: Checkins,
+        catalogue: Catalogue,
+        filters: Filters,
+        choices: Choices,
+    ) -> None:
+        self.questions = questions
+        self.history = history
+        self.catalogue = catalogue
+        self.filters = filters
+        self.choices = choices
+        self.reach_km = None if filters.radius_km is None else chord_km(filters.radius_km)
+
+    @cached_property
+    def whereabouts(self) -> np.ndarray:
+        """``[N, 3]``: ``near``, or else the user's position, or else their last known place; NaN if none."""
+        questions = self.questions
+        if self.filters.near is not None:
+            return points_km(np.array([self.filters.near], np.float64)).repeat(len(questions), 0)
+        degrees, known = questions.position.copy(), self.history.position.numpy()
+        pending = np.flatnonzero(np.isnan(degrees[:, 0]) & (questions.stop > questions.start))
+        degrees[pending] = known[questions.stop[pending] - 1]
+        if len(pending := pending[np.isnan(degrees[pending, 0])]):
+            rows, owner = ranges(questions.start[pending], questions.stop[pending])
+            placed = np.isfinite(known[rows, 0])
+            degrees[pending[owner[placed]]] = known[rows[placed]]  # the last assignment stands
+        return points_km(degrees)
+
+    @cached_property
+    def barred(self) -> np.ndarray:
+        """The pairs that are ruled out one by one, as ``question << 32 | poi`` in rising order."""
+        questions, keys = self.questions, [np.empty(0, np.int64)]
+        if self.filters.new_only or self.filters.exclude_current:
+            start = (
+                questions.start if self.filters.new_only else np.maximum(questions.start, questions.stop - 1)
+            )
+            rows, question = ranges(start, questions.stop)
+            keys.append(question << 32 | self.history.poi.numpy()[rows])
+        if self.choices.own_exclusions is not None:
+            question, poi = self._of_users(self.choices.own_exclusions)
+            keys.append(question << 32 | poi)
+        barred = np.sort(np.concatenate(keys))
+        return barred[(np.diff(barred, prepend=-1) != 0) & (barred & _LOW_BITS < len(self.catalogue))]
+
+    def own_candidates(self) -> Pairs | None:
+        """The pairs that pass, if each user has a list of candidates."""
+        if self.choices.own_candidates is None:
+            return None
+        question, poi = self._of_users(self.choices.own_candidates)
+        passes = self.passes(question, poi)
+        return question[passes], poi[passes]
+
+    def _of_users(self, keys: np.ndarray) -> Pairs:
+        user = self.questions.user
+        at, question = ranges(keys.searchsorted(user << 32), keys.searchsorted(user + 1 << 32))
+        return question, keys[at] & _LOW_BITS
+
+    def places(self, question: np.ndarray, poi: np.ndarray) -> np.ndarray:
+        """``[E, 2]`` degrees. A personal POI is where that user has it."""
+        places = self.catalogue.places.numpy()[poi]
+        if len(self.catalogue.personal_pois) and (own := self.catalogue.personal[poi]).any():
+            asked = map(
+                torch.from_numpy, (self.catalogue.personal, self.questions.user[question[own]], poi[own])
+            )
+            places[own] = own_places(self._own_rows, *asked).numpy()
+        return places
+
+    @cached_property
+    def _own_rows(self) -> Checkins:
+        rows = np.unique(ranges(self.questions.start, self.questions.stop)[0])
+        return self.history[torch.from_numpy(rows)]
+
+    def points(self, question: np.ndarray, poi: np.ndarray) -> np.ndarray:
+        """``places`` as ``[E, 3]`` points."""
+        return (
+            points_km(self.places(question, poi))
+            if len(self.catalogue.personal_pois)
+            else self.catalogue.points[poi]
+        )
+
+    def distances(self, question: np.ndarray, poi: np.ndarray) -> np.ndarray:
+        """``[E]`` km in a straight line from ``whereabouts``; NaN if unknown."""
+        gaps = self.points(question, poi) - self.whereabouts[question]
+        return np.sqrt(np.einsum("ij,ij->i", gaps, gaps))
+
+    def passes(self, question: np.ndarray, poi: np.ndarray) -> np.ndarray:
+        """``[E]``, leaving aside the users' own candidates."""
+        passes = np.ones(len(poi), bool) if self.choices.allowed is None else self.choices.allowed[poi]
+        if self.reach_km is not None:
+            passes &= self.distances(question, poi) <= self.reach_km
+        if len(self.barred):
+            at = np.flatnonzero(passes)
+            passes[at] = ~contains(self.barred, question[at] << 32 | poi[at])
+        return passes
+
+    @cached_property
+    def pool(self) -> np.ndarray:
+        """The POIs that may pass for any of these questions, most visited first."""
+        catalogue, allowed = self.catalogue, self.choices.allowed
+        if self.reach_km is None:
+            return catalogue.by_visits if allowed is None else catalogue.in_order(np.flatnonzero(allowed))
+        # Users who stand close together share one search.
+        centers, cell = self.whereabouts[np.isfinite(self.whereabouts[:, 0])], max(self.reach_km, 0.05) / 2
+        if self.filters.near is not None or len(centers) <= 1:
+            found = catalogue.around(centers[:1], self.reach_km)
+        else:
+            found = catalogue.around(np.unique((centers / cell).round(), axis=0) * cell, self.reach_km + cell)
+        return catalogue.in_order(found if allowed is None else found[allowed[found]])
+
+    def mask(self, questions: np.ndarray, pois: np.ndarray) -> np.ndarray:
+        """``[len(questions), len(pois)]``: ``passes``, for rising questions and a start of the ``pool``."""
+        catalogue = self.catalogue
+        if self.reach_km is None:
+            mask = np.ones((len(questions), len(pois)), bool)
+        else:
+            centers, points = (
+                torch.from_numpy(one) for one in (self.whereabouts[questions], catalogue.points[pois])
+            )
+            mask = (
+                torch.cdist(centers, points, compute_mode="donot_use_mm_for_euclid_dist") <= self.reach_km
+            ).numpy()
+            for column in np.flatnonzero(catalogue.personal[pois]):
+                mask[:, column] = (
+                    self.distances(questions, pois[column].repeat(len(questions))) <= self.reach_km
+                )
+        if len(self.barred) and len(pois):
+            at, row = ranges(
+                self.barred.searchsorted(questions << 32), self.barred.searchsorted(questions + 1 << 32)
+            )
+            poi = self.barred[at] & _LOW_BITS
+            column = np.minimum(catalogue.standing[pois].searchsorted(catalogue.standing[poi]), len(pois) - 1)
+            is_among = pois[column] == poi
+            mask[row[is_among], column[is_among]] = False
+        return mask
+
+    def most_visited(self, questions: np.ndarray, counts: np.ndarray) -> Pairs:
+        """For each of these rising questions, its ``counts`` most visited POIs that pass, with any of the
+        last one's tier.
+        """
+        pool, tier = self.pool, self.catalogue.tier
+        found, size = [np.empty(0, np.int64)], 2 * int(counts.max(initial=1))
+        while len(questions) and len(pool):
+            # A tier has at most 256 POIs, and the cut must not fall inside one.
+            tiers = tier[pool[: size + 256]]
+            tiers = tiers[: tiers.searchsorted(tiers[min(size, len(tiers)) - 1], "right")]
+            pois, is_done = pool[: len(tiers)], np.empty(len(questions), bool)
+            for start in range(0, len(questions), height := max(1, MASKED_AT_ONCE // len(pois))):
+                part = slice(start, start + height)
+                row, column = np.nonzero(self.mask(questions[part], pois))
+                last_tier = np.full(len(questions[part]), tiers[-1] if len(pois) == len(pool) else -1)
+                is_last = positions_within(row) == counts[part][row] - 1
+                last_tier[row[is_last]] = tiers[column[is_last]]
+                is_done[part] = last_tier >= 0
+                taken = tiers[column] <= last_tier[row]
+                found.append(questions[part][row[taken]] << 32 | pois[column[taken]])
+            questions, counts, size = questions[~is_done], counts[~is_done], 4 * size
+        keys = np.sort(np.concatenate(found))
+        return keys >> 32, keys & _LOW_BITS
