@@ -8,7 +8,9 @@ import pytest
 
 
 def test_train_then_predict(lotnext, village_file, tmp_path):
-    out = lotnext("train", village_file, "--out", "run", "--epochs", 2, "--set", "denoise=false")
+    out = lotnext(
+        "train", village_file, "--out", "run", "--model", "lotnext", "--epochs", 2, "--set", "denoise=false"
+    )
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     assert (metrics["model"], metrics["protocol"], metrics["epochs"]) == ("lotnext", "time", 2)
     assert metrics["test"]["n"] == metrics["test"]["head"]["n"] + metrics["test"]["tail"]["n"] == 180
@@ -95,7 +97,7 @@ def test_flags_win_over_the_toml_file(trained, tmp_path):
 def test_evaluate_update_forget(lotnext, trained, tmp_path):
     figures = json.loads(lotnext("evaluate", "run", *trained, "--json", "--ranks", "ranks.csv"))
     ranks = pl.read_csv(tmp_path / "ranks.csv")
-    assert (ranks.columns, figures["n"]) == (["user", "time", "poi", "rank"], 100)
+    assert (ranks.columns, figures["n"]) == (["user", "time", "poi", "rank", "probability"], 100)
     assert (1 / ranks["rank"]).mean() == pytest.approx(figures["mrr"])
     assert "markov" in lotnext("evaluate", "run", *trained)
     assert "Added 100 " in lotnext("update", "run", *trained)
@@ -118,3 +120,54 @@ def test_output_formats(lotnext, trained, tmp_path):
     point = json.loads((tmp_path / "a.geojson").read_text())["features"][0]
     assert point["geometry"]["coordinates"] == [table["lon"][0], table["lat"][0]]
     assert "already exists" in lotnext(*asked, "--out", "a.parquet", status=2)
+
+
+def test_predict_from_checkins_with_venues(lotnext, village, village_file, tmp_path):
+    lat, lon = village.select("lat", "lon").row(0)
+    venue = {"poi": "cafe", "lat": lat, "lon": lon, "name": '=Zoë\'s, "A"', "category": "Cafe"}
+    pl.DataFrame([venue]).write_csv(tmp_path / "venues.csv")
+    asked = [
+        "predict",
+        village_file,
+        "--venues",
+        "venues.csv",
+        "--category",
+        "cafe",
+        "--users",
+        3,
+        "--explain",
+    ]
+    table = pl.read_csv(lotnext(*asked).encode())
+    assert table.select("poi", "name", "category").rows() == [("cafe", "'" + venue["name"], "Cafe")]
+    (point,) = json.loads(lotnext(*asked, "--at", "2010-06-01T19:00Z", "--format", "geojson"))["features"]
+    assert point["properties"]["name"] == venue["name"]
+    assert point["properties"]["at"] == "2010-06-01T19:00:00+00:00"
+    assert point["properties"]["evidence"].startswith(venue["name"] + " (Cafe): ")
+
+    (tmp_path / "pairs.csv").write_text("user,poi\n0,1\n0,2\n1,3\n")
+    table = pl.read_csv(lotnext("predict", village_file, "--candidates", "pairs.csv").encode())
+    assert set(table.select("user", "poi").rows()) == {(0, 1), (0, 2), (1, 3)}
+
+
+def test_predict_from_neither_a_run_nor_checkins(lotnext, village_file, tmp_path):
+    assert "rnu does not exist. Give the folder of a saved run" in lotnext("predict", "rnu", status=2)
+    (tmp_path / "empty").mkdir()
+    assert "not a saved run" in lotnext("predict", "empty", status=2)
+    assert "no pretrained weights" in lotnext("predict", village_file, "--model", "lotnext", status=2)
+
+
+@pytest.mark.parametrize("flags", [[], ["--with-time"]])
+def test_figures_say_if_they_were_told_the_time(lotnext, village_file, tmp_path, flags):
+    texts = [
+        lotnext("train", village_file, "--out", "run", "--model", "markov", *flags),
+        lotnext("evaluate", "run", *flags),
+        lotnext("compare", village_file, "--out", "study", "--models", "markov,popular", *flags),
+        (tmp_path / "study/comparison.tex").read_text(),
+    ]
+    lotnext("report", "run")
+    for text in (*texts, (tmp_path / "run/report.html").read_text()):
+        assert ("told each target" in text) == bool(flags)
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    assert metrics["with_time"] == bool(flags)
+    told = json.loads(lotnext("evaluate", "run", "--json", "--with-time"))
+    assert (told["mrr"] == metrics["test"]["mrr"]) == bool(flags)

@@ -117,11 +117,7 @@ def predict(
     if RunFolder(run).is_begun():
         predictor = NextPOI.load(run, device=device, model=model)
     else:
-        given = replace(reading, pois=reading.pois or venues)
-        predictor = NextPOI(model or "tailrank", device=device).fit(given.read(str(run)), "all", epochs=0)
-        print(
-            f"{run} is not a saved run, so this answers from its check-ins with no training.", file=sys.stderr
-        )
+        predictor = _from_checkins(run, replace(reading, pois=reading.pois or venues), device, model)
     if venues is not None:
         predictor.update(venues=venues)
     with joined(predictor.device):
@@ -205,6 +201,24 @@ def _open(
 
     predictor = NextPOI.load(run, device=device, model=model)
     return predictor, None if data is None else _read_later(data, reading, predictor)
+
+
+def _from_checkins(path: Path, reading: Reading, device: str, model: str | None) -> "NextPOI":
+    from lotnext_pyg.predictor import NextPOI
+
+    if not path.exists() and set("*?[").isdisjoint(str(path)):
+        raise InputError(f"{path} does not exist. Give the folder of a saved run, or a file of check-ins")
+    try:
+        checkins = reading.read(str(path))
+    except InputError as error:
+        if path.is_dir():
+            raise InputError(f"{path} is not a saved run, and cannot be read as check-ins: {error}") from None
+        raise
+    predictor = NextPOI(model or "tailrank", device=device).fit(checkins, "all", epochs=0)
+    if [*predictor.run.model.parameters()] and not predictor.run.model.starts_trained:
+        raise InputError(f"{model} has no pretrained weights. Make a run with `lotnext train` first")
+    print(f"{path} is not a saved run, so this answers from its check-ins with no training.", file=sys.stderr)
+    return predictor
 
 
 def _read_later(data: str, reading: Reading, predictor: "NextPOI") -> "pl.DataFrame":

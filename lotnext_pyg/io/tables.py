@@ -21,6 +21,11 @@ def is_table(given: Any) -> bool:
     return is_rows or isinstance(given, os.PathLike | pl.LazyFrame) or hasattr(given, "columns")
 
 
+def names_users(label: Any) -> bool:
+    """Whether this is a usual name for a column of users."""
+    return isinstance(label, str) and bool(candidates("user", [label], {}))
+
+
 def holds_pairs(path: Path) -> bool:
     """Whether a file is a table of several columns, and not a list of ids, one a line."""
     if path.suffix.lower() not in ("", ".txt", ".csv", ".tsv"):
@@ -52,10 +57,12 @@ def read_columns(
             raise InputError(
                 f"{origin} has no {wanted} column. Its columns are {', '.join(map(repr, names))}"
             )
-    # A column of users under another name would be taken for one list that serves everyone.
-    if "user" not in columns and len(names) > len(columns):
+    # Or a column of users or of times under another name would be passed over in silence.
+    if len(columns) == len(required) < len(names):
         raise InputError(
-            f"{origin} has the columns {', '.join(map(repr, names))}. Name one user, or give poi alone"
+            f"{origin} has the columns {', '.join(map(repr, names))}, but none named "
+            f"{' or '.join(optional)}. "
+            f"Rename them, or give {' and '.join(required)} alone"
         )
     return pl.DataFrame(columns)
 

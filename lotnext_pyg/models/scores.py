@@ -119,7 +119,7 @@ class LinearScores(Scores):
         return self._few.topk(k) if self._few else linear_topk(self.x, self.weight, self.bias, k)
 
     def among(self, pois: Tensor) -> "LinearScores":
-        return LinearScores(self.x, self.weight[pois], self.bias[pois])
+        return LinearScores(self.x, self.weight.index_select(0, pois), self.bias.index_select(0, pois))
 
     def of_pairs(self, step: Tensor, poi: Tensor) -> Tensor:
         return LinearScores(self.x[step], self.weight, self.bias).at(poi)

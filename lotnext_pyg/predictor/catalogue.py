@@ -15,7 +15,6 @@ from lotnext_pyg.geo import points_km
 from lotnext_pyg.io.encoding import numbers_of
 from lotnext_pyg.io.ids import conform_ids
 
-_TIE_BLOCK = 256  # POIs with equal visits are ordered by distance within blocks of this many
 _FEW_IDS = 2000  # up to this many are found sooner by a search than by a join
 
 
@@ -39,6 +38,12 @@ class Catalogue:
         return None if is_open.all() else is_open
 
     @cached_property
+    def descriptions(self) -> list[pl.Series]:
+        """The names and the categories, each if any POI has one."""
+        columns = (self.venues[name] for name in ("name", "category"))
+        return [texts for texts in columns if texts.null_count() < len(texts)]
+
+    @cached_property
     def by_visits(self) -> np.ndarray:
         """The POIs, most visited first."""
         return np.argsort(-self.visits, kind="stable")
@@ -49,13 +54,6 @@ class Catalogue:
         standing = np.empty(len(self), np.int64)
         standing[self.by_visits] = np.arange(len(self))
         return standing
-
-    @cached_property
-    def tier(self) -> np.ndarray:
-        """``[P]``: a number that rises along ``by_visits``, and is shared by POIs whose distance orders them."""
-        opens = np.diff(self.visits[self.by_visits], prepend=-1) != 0
-        opens[::_TIE_BLOCK] = True
-        return opens.cumsum()[self.standing]
 
     @cached_property
     def points(self) -> np.ndarray:
@@ -78,8 +76,12 @@ class Catalogue:
     def around(self, centers: np.ndarray, km: float) -> np.ndarray:
         """The POIs within a straight line of ``km`` of any of ``[N, 3]`` centres, and the personal ones."""
         tree, placed = self._map
-        found = np.fromiter(chain.from_iterable(tree.query_ball_point(centers, km)), np.int64)
-        return np.append(placed[np.unique(found) if len(centers) > 1 else found], self.personal_pois)
+        found = np.fromiter(
+            chain.from_iterable(tree.query_ball_point(centers, km, return_sorted=False)), np.int64
+        )
+        if len(centers) > 1:
+            found = np.flatnonzero(np.bincount(found))
+        return np.append(placed[found], self.personal_pois)
 
     def reach_of_nearest(self, center: np.ndarray, count: int) -> float:
         """The km within which ``count`` POIs lie, or all if there are fewer."""
@@ -97,12 +99,22 @@ class Catalogue:
 
     def numbers(self, given: Iterable[Any]) -> tuple[np.ndarray, pl.Series]:
         """The number of each id, -1 for an unknown one; and the ids in the catalogue's type."""
+        is_text = self.ids.dtype == pl.String and type(given) is list and set(map(type, given)) == {str}
+        if (
+            is_text
+        ):  # other spellings take a pass over all ids, so they are tried only for ids that are not found
+            ids = pl.Series(self.ids.name, given)
+            if ((numbers := self._find(ids)) >= 0).all():
+                return numbers, ids
         ids = conform_ids(given, self.ids)
-        if len(ids) > _FEW_IDS or self.ids.count() == 0:
-            return numbers_of(ids, self.ids).fill_null(-1).to_numpy(), ids
+        return self._find(ids), ids
+
+    def _find(self, ids: pl.Series) -> np.ndarray:
+        if len(ids) > _FEW_IDS or self.ids.null_count() == len(self):
+            return numbers_of(ids, self.ids).fill_null(-1).to_numpy()
         rising, order = self._sorted_ids
         at = np.minimum(rising.search_sorted(ids).to_numpy(), len(order) - 1)
-        return np.where((rising.gather(at) == ids).to_numpy(), order[at], -1), ids
+        return np.where((rising[at] == ids).to_numpy(), order[at], -1)
 
     @cached_property
     def of_category(self) -> dict[str, np.ndarray]:

@@ -47,6 +47,12 @@ def with_venues(run: Run, source: Source) -> Run:
     table = table.with_columns(conform_ids(table["poi"], run.ids.pois))
     ids = Ids(run.ids.users, extend(run.ids.pois, table["poi"]), run.ids.categories)
     added, poi = len(ids.pois) - len(run.ids.pois), as_tensor(numbers_of(table["poi"], ids.pois))
+    if not run.model.open_catalogue and (unranked := int((poi >= run.model.num_pois).sum())):
+        message = (
+            f"{type(run.model).__name__} ranks only the POIs that it was trained on, so it cannot suggest "
+            f"{unranked:,} of these venues. The tailrank model can"
+        )
+        warnings.warn(message, InputWarning, 2)
     given = torch.stack([as_tensor(table[name]) for name in ("lat", "lon")], dim=1)
     poi, given = poi[given[:, 0].isfinite()], given[given[:, 0].isfinite()]
     places = F.pad(run.places, (0, 0, 0, added), value=torch.nan)

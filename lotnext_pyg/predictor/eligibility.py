@@ -1,9 +1,11 @@
 """Which POIs pass the filters for each question, at a cost that does not grow with the catalogue."""
 
+from bisect import bisect_right
 from functools import cached_property
 
 import numpy as np
 import torch
+from scipy.spatial.distance import cdist
 
 from lotnext_pyg.data import Checkins
 from lotnext_pyg.geo import chord_km, points_km
@@ -93,6 +95,7 @@ class Eligibility:
     @cached_property
     def _own_rows(self) -> Checkins:
         rows = np.unique(ranges(self.questions.start, self.questions.stop)[0])
+        rows = rows[self.history.poi.numpy()[rows] < len(self.catalogue)]  # a model may not rank later POIs
         return self.history[torch.from_numpy(rows)]
 
     def points(self, question: np.ndarray, poi: np.ndarray) -> np.ndarray:
@@ -100,12 +103,12 @@ class Eligibility:
         return (
             points_km(self.places(question, poi))
             if len(self.catalogue.personal_pois)
-            else self.catalogue.points[poi]
+            else self.catalogue.points.take(poi, 0)
         )
 
     def distances(self, question: np.ndarray, poi: np.ndarray) -> np.ndarray:
         """``[E]`` km in a straight line from ``whereabouts``; NaN if unknown."""
-        gaps = self.points(question, poi) - self.whereabouts[question]
+        gaps = self.points(question, poi) - self.whereabouts.take(question, 0)
         return np.sqrt(np.einsum("ij,ij->i", gaps, gaps))
 
     def passes(self, question: np.ndarray, poi: np.ndarray) -> np.ndarray:
@@ -138,12 +141,10 @@ class Eligibility:
         if self.reach_km is None:
             mask = np.ones((len(questions), len(pois)), bool)
         else:
-            centers, points = (
-                torch.from_numpy(one) for one in (self.whereabouts[questions], catalogue.points[pois])
-            )
             mask = (
-                torch.cdist(centers, points, compute_mode="donot_use_mm_for_euclid_dist") <= self.reach_km
-            ).numpy()
+                cdist(self.whereabouts[questions], catalogue.points.take(pois, 0), "sqeuclidean")
+                <= self.reach_km**2
+            )
             for column in np.flatnonzero(catalogue.personal[pois]):
                 mask[:, column] = (
                     self.distances(questions, pois[column].repeat(len(questions))) <= self.reach_km
@@ -159,25 +160,35 @@ class Eligibility:
         return mask
 
     def most_visited(self, questions: np.ndarray, counts: np.ndarray) -> Pairs:
-        """For each of these rising questions, its ``counts`` most visited POIs that pass, with any of the
-        last one's tier.
-        """
-        pool, tier = self.pool, self.catalogue.tier
+        """For each of these rising questions, the first ``counts`` POIs that pass, by visits and distance."""
+        pool, visits = self.pool, self.catalogue.visits
         found, size = [np.empty(0, np.int64)], 2 * int(counts.max(initial=1))
         while len(questions) and len(pool):
-            # A tier has at most 256 POIs, and the cut must not fall inside one.
-            tiers = tier[pool[: size + 256]]
-            tiers = tiers[: tiers.searchsorted(tiers[min(size, len(tiers)) - 1], "right")]
-            pois, is_done = pool[: len(tiers)], np.empty(len(questions), bool)
+            # The cut must not fall among POIs with equal visits.
+            fewest = visits[pool[min(size, len(pool)) - 1]]
+            pois = pool[: bisect_right(pool, -fewest, key=lambda poi: -visits[poi])]
+            is_done = np.empty(len(questions), bool)
             for start in range(0, len(questions), height := max(1, MASKED_AT_ONCE // len(pois))):
                 part = slice(start, start + height)
-                row, column = np.nonzero(self.mask(questions[part], pois))
-                last_tier = np.full(len(questions[part]), tiers[-1] if len(pois) == len(pool) else -1)
-                is_last = positions_within(row) == counts[part][row] - 1
-                last_tier[row[is_last]] = tiers[column[is_last]]
-                is_done[part] = last_tier >= 0
-                taken = tiers[column] <= last_tier[row]
-                found.append(questions[part][row[taken]] << 32 | pois[column[taken]])
-            questions, counts, size = questions[~is_done], counts[~is_done], 4 * size
+                mask = self.mask(questions[part], pois)
+                is_done[part] = (np.count_nonzero(mask, 1) >= counts[part]) | (len(pois) == len(pool))
+                done = start + np.flatnonzero(is_done[part])
+                found.append(self._first(mask[done - start], questions[done], pois, counts[done]))
+            questions, counts, size = questions[~is_done], counts[~is_done], 4 * len(pois)
         keys = np.sort(np.concatenate(found))
         return keys >> 32, keys & _LOW_BITS
+
+    def _first(
+        self, mask: np.ndarray, questions: np.ndarray, pois: np.ndarray, counts: np.ndarray
+    ) -> np.ndarray:
+        """``question << 32 | poi`` for the first ``counts`` of each row of a ``mask``, by visits and
+        distance.
+        """
+        row, column = np.divmod(np.flatnonzero(mask), len(pois))
+        poi, is_taken = pois[column], positions_within(row) < counts[row]
+        visits, fewest = self.catalogue.visits[poi], np.zeros(len(questions), np.int64)
+        fewest[row[is_taken]] = visits[is_taken]  # the last assignment stands
+        tied = np.flatnonzero(visits == fewest[row])
+        distance = self.distances(questions[row[tied]], poi[tied])
+        poi[tied] = poi[tied[np.lexsort((distance, row[tied]))]]
+        return questions[row[is_taken]] << 32 | poi[is_taken]

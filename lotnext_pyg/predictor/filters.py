@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ import polars as pl
 
 from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.io.encoding import numbers_of
+from lotnext_pyg.io.formats import SUFFIXES
 from lotnext_pyg.io.ids import conform_ids
-from lotnext_pyg.io.tables import is_table, read_columns
+from lotnext_pyg.io.tables import is_table, names_users, read_columns
 from lotnext_pyg.predictor.catalogue import Catalogue
 
 # Ids for everyone, a mapping from each user to theirs, or a table of `user` and `poi`.
-PoiLists = Iterable[Any] | Mapping[Any, Iterable[Any]]
+PoiLists = Iterable[Any] | Mapping[Any, Iterable[Any]] | pl.DataFrame | Path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,12 +91,22 @@ def _read_lists(
     """The POIs of one list for everyone, or else the pairs of each user's own."""
     if given is None:
         return None, None
+    if (
+        isinstance(given, str)
+        and Path(given).suffix.lower() in SUFFIXES
+        and given not in catalogue.ids.cast(pl.String)
+    ):
+        given = Path(given)
     owners, pois = _owners_and_pois(given, name)
     numbers, ids = catalogue.numbers(pois)
     if name == "candidates" and (numbers < 0).any():
         unknown = ids.filter(numbers < 0).unique(maintain_order=True)
         message = f"The model cannot rank {len(unknown):,} of the candidates, such as {unknown[0]!r}"
         warnings.warn(message, InputWarning, 6)
+    if name == "exclude" and len(numbers) and (numbers < 0).all():
+        warnings.warn(
+            f"exclude rules out nothing: the model ranks no POI such as {ids[0]!r}", InputWarning, 6
+        )
     if owners is None:
         return numbers[numbers >= 0], None
     owners = conform_ids(owners, users)
@@ -110,32 +122,39 @@ def _owners_and_pois(given: Any, name: str) -> tuple[Any, Any]:
     forms = (
         f"{name} takes a list of POIs, a mapping from each user to such a list, or a table of user and poi"
     )
+    is_pandas_series = hasattr(given, "to_frame") and hasattr(given, "index")
+    if is_pandas_series and any(map(names_users, given.index.names)):
+        given = given.explode().dropna().to_frame("poi")
     if is_table(given) or (isinstance(given, Mapping) and given.keys() == {"user", "poi"}):
         table = read_columns(given, required=("poi",), optional=("user",), origin=name)
+        if table["poi"].dtype == pl.List:
+            table = table.filter(pl.col("poi").list.len() > 0).explode("poi")
         return table.get_column("user", default=None), table["poi"]
     if isinstance(given, Mapping):
         lists = {user: _as_list(pois, forms) for user, pois in given.items()}
         return [user for user, pois in lists.items() for _ in pois], [
             poi for pois in lists.values() for poi in pois
         ]
-    return None, given if isinstance(given, pl.Series) else _as_list(given, forms)
+    is_column = isinstance(given, pl.Series) and given.dtype != pl.Boolean
+    return None, given if is_column else _as_list(given, forms)
 
 
 def _as_list(pois: Any, forms: str) -> list[Any]:
     pois = pois.tolist() if hasattr(pois, "tolist") else pois
-    if isinstance(pois, str | int):
+    if isinstance(pois, str | int) and not isinstance(pois, bool):
         return [pois]
     if not isinstance(pois, Iterable) or isinstance(pois, Mapping | bytes):
         raise InputError(f"{forms}, not {type(pois).__name__}")
     pois = list(pois)
-    if any(isinstance(poi, list | tuple | set | Mapping) for poi in pois):
-        raise InputError(f"{forms}, not a list of {type(pois[0]).__name__}s")
+    for kind in set(map(type, pois)):
+        if issubclass(kind, bool | list | tuple | set | Mapping):
+            raise InputError(f"{forms}, not a list of {kind.__name__}s")
     return pois
 
 
 def _in_categories(given: Iterable[str], catalogue: Catalogue) -> np.ndarray:
     known = catalogue.of_category
-    names = [str(name) for name in ([given] if isinstance(given, str | int) else given)]
+    names = [str(name) for name in _as_list(given, "categories takes a list of names")]
     if unknown := [name for name in names if name.lower() not in known]:
         largest = sorted(known, key=lambda name: (-len(known[name]), name))[:5]
         advice = (

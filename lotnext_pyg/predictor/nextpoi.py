@@ -219,7 +219,8 @@ class NextPOI:
     ) -> pl.DataFrame:
         """Each question's ``k`` likeliest next POIs: ``user, rank, poi, probability, lat, lon, known_user``.
 
-        ``name`` and ``category`` follow where the run knows any, and ``at`` if a time is asked.
+        ``name`` and ``category`` follow where the run knows any, ``at`` if a time is asked, and ``query``,
+        the question's row, if ``queries`` has positions.
 
         Args:
             history: Check-ins to read beside the saved ones. The run does not keep them.
@@ -273,8 +274,9 @@ class NextPOI:
         return pl.DataFrame({of: ids[: len(vectors)], "embedding": vectors}).drop_nulls(of)
 
     def update(self, checkins: Source | None = None, *, venues: Source | None = None) -> Self:
-        """Take in new check-ins or venues, with no training. ``docs/runs.md`` says what each model makes of
-        them.
+        """Take in new check-ins or venues, with no training.
+
+        ``docs/runs.md`` says what each model makes of them.
 
         Args:
             checkins: Anything that ``read_checkins`` takes.

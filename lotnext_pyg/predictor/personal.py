@@ -13,7 +13,9 @@ _SAME_DEGREES = 1e-4  # about 10 m
 
 def find_personal(checkins: Checkins, pois: pl.Series, places: Tensor) -> Tensor:
     """``[POIs]``: which are personal. ``places`` is where each POI was first seen, ``[POIs, 2]``."""
-    doubtful = as_tensor(pl.select(is_own_label(pl.lit(pois))).to_series())
+    doubtful = checkins.visits(len(pois)) > 0
+    labels = pois.filter(doubtful.numpy())
+    doubtful[doubtful.clone()] = as_tensor(pl.select(is_own_label(pl.lit(labels))).to_series())
     doubtful[checkins.poi[is_elsewhere(checkins, places)]] = True
     rows = checkins[doubtful[checkins.poi] & checkins.position[:, 0].isfinite()]
     lat, lon = rows.position.T.contiguous().numpy()

@@ -56,10 +56,12 @@ def _within_reach(eligible: Eligibility) -> Pairs:
         found = [eligible.pool] * len(questions)
     else:
         least = _LEAST if allowed is None else _LEAST * len(allowed) // max(1, int(allowed.sum()))
-        found = [
-            catalogue.around(
-                center[None], max(_REACH * accuracy / 1000, catalogue.reach_of_nearest(center, least) + 1e-6)
-            )
-            for center, accuracy in zip(points_km(questions.position), questions.accuracy_m, strict=True)
-        ]
+        # Some of the nearest may be ruled out for this user alone.
+        counts = least + np.bincount(eligible.barred >> 32, minlength=len(questions))
+        found = []
+        for center, accuracy, count in zip(
+            points_km(questions.position), questions.accuracy_m, counts, strict=True
+        ):
+            reach = max(_REACH * accuracy / 1000, catalogue.reach_of_nearest(center, count) + 1e-6)
+            found.append(catalogue.around(center[None], reach))
     return np.arange(len(found)).repeat([len(pois) for pois in found]), np.concatenate(found)

@@ -1,5 +1,6 @@
 """Who is asked about, when, and from where."""
 
+import re
 import warnings
 from dataclasses import dataclass, fields
 from datetime import date
@@ -16,6 +17,7 @@ from lotnext_pyg.io.tables import read_columns
 from lotnext_pyg.predictor.filters import checked_point
 
 ACCURACY_M = 50.0
+_UNIX_OR_ZONED = re.compile(r"^[\d.]+$|:.*(z|utc|gmt|[+-]\d\d)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,8 @@ class Asking:
             raise InputError(f"accuracy_m must be 0 metres or more, not {self.accuracy_m!r}")
         users, at = self.users, _as_series(self.at)
         position = np.full(2, np.nan) if self.position is None else checked_point(self.position, "position")
+        if (position == 0).all():  # as in check-ins, this is what a phone gives when it has no fix
+            position = np.full(2, np.nan)
         accuracy = np.array(ACCURACY_M if self.accuracy_m is None else self.accuracy_m, np.float64)
         if self.queries is not None:
             table = read_columns(self.queries, ("user",), ("at", "lat", "lon", "accuracy_m"), "queries")
@@ -43,6 +47,8 @@ class Asking:
                 if column in table and getattr(self, name) is not None:
                     raise InputError(f"queries has a {column} column, so leave out {name}")
             users, at = table["user"], table.get_column("at", default=at)
+            if "at" in table and at.dtype == pl.String:
+                at = at.str.strip_chars().replace("", None)
             if "lat" in table or "lon" in table:
                 position = _positions(table)
             if "accuracy_m" in table:
@@ -66,7 +72,7 @@ def _as_series(at: Any) -> pl.Series | None:
         raise InputError(
             f"at takes one time, such as '2024-05-01 19:00', not {at!r}. For several, give queries"
         )
-    return pl.Series([at])
+    return pl.Series([at.strip() if isinstance(at, str) else at])
 
 
 def _numbers(table: pl.DataFrame, name: str) -> np.ndarray:
@@ -118,17 +124,20 @@ def asked_times(
     ``last_row`` is -1 for a user with no row.
     """
     seconds, offset = np.full(len(last_row), np.nan), np.zeros(len(last_row), np.int32)
-    if at is None or at.count() == 0 or len(last_row) == 0:
+    if at is None or at.null_count() == len(at) or len(last_row) == 0:
         return seconds, offset
+    given = np.ones(len(last_row), bool)
+    if at.has_nulls():
+        given = at.is_not_null().to_numpy()
+        at = at.drop_nulls()
     if timezone is None and times.zone is not None and not times.local and not _names_a_zone(at):
         timezone = "UTC"
         message = "The asked time names no zone, and is taken as UTC, in which the model was trained"
         warnings.warn(message, InputWarning, 5)
-    given = np.broadcast_to(at.is_not_null().to_numpy(), last_row.shape)
-    moments = times.asked(at.drop_nulls(), timezone)
+    moments = times.asked(at, timezone)
     seen = last_row >= 0
     offset[seen] = history.utc_offset.numpy()[last_row[seen]]
-    stated = moments["utc_offset"].cast(pl.Float64).to_numpy()
+    stated = moments["utc_offset"].to_numpy()  # NaN for null
     offset[given] = np.where(np.isnan(stated), offset[given], stated)
     seconds[given] = moments["seconds"].to_numpy() - 60 * offset[given] * moments["is_clock"].to_numpy()
     return seconds, offset
@@ -136,7 +145,7 @@ def asked_times(
 
 def _names_a_zone(at: pl.Series) -> bool:
     if at.dtype == pl.String:
-        return bool(at.str.contains(r"(?i)^[\d.]+$|:.*(z|utc|gmt|[+-]\d\d)").all())
+        return all(map(_UNIX_OR_ZONED.search, at.to_list()))
     return at.dtype.is_numeric() or getattr(at.dtype, "time_zone", None) is not None
 
 
@@ -157,6 +166,6 @@ def require_later(questions: Questions, history: Checkins, users: pl.Series, zon
         )
 
 
-def as_datetimes(seconds: np.ndarray, zone: str | None) -> "pl.Series":
+def as_datetimes(seconds: np.ndarray, zone: str | None) -> pl.Series:
     """Unix times as a column of datetimes, null for NaN."""
     return pl.Series((seconds * 1e6).round(), nan_to_null=True).cast(pl.Int64).cast(pl.Datetime("us", zone))

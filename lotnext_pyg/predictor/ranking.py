@@ -70,7 +70,7 @@ def best_pois(
     found = found.take(found.value >= _kth_values(found, len(eligible.questions), k)[found.question])
     distance = eligible.distances(found.question, found.poi)
     found = found.take(
-        np.lexsort((found.poi, distance, eligible.catalogue.tier[found.poi], -found.value, found.question))
+        np.lexsort((found.poi, distance, -eligible.catalogue.visits[found.poi], -found.value, found.question))
     )
     found = found.take(positions_within(found.question) < k)
     return found._replace(value=found.value - log_total[found.question])
@@ -119,7 +119,7 @@ def _follows_visits(background: Background, catalogue: Catalogue) -> bool:
 
 
 def _among_sparse(scores: SparseScores, eligible: Eligibility, k: int) -> Scored:
-    """The model's own candidates that pass, and where those may not fill the top k, the most visited others."""
+    """The model's own candidates that pass, and the most visited others if those may not fill the top k."""
     own = Scored(scores.step.cpu().numpy(), scores.poi.cpu().numpy(), _array(scores.value))
     own = own.take(eligible.passes(own.question, own.poi))
     highest = float(scores.background.values[int(eligible.catalogue.by_visits[0])])

@@ -87,6 +87,11 @@ class Run:
         """Where each user's rows start, and where the last user's end."""
         return torch.searchsorted(self.history.user, torch.arange(len(self.ids.users) + 1))
 
+    @cached_property
+    def user_numbers(self) -> dict[Any, int]:
+        """Each user's number, by their id as it is stored."""
+        return {user: number for number, user in enumerate(self.ids.users.to_list())}
+
     def counting(self, kind: type[Popular]) -> Popular:
         """A counting baseline, as if fitted on the same check-ins."""
         baseline = kind(self.model.num_users, self.model.num_pois)
@@ -168,7 +173,9 @@ class Run:
             return places, personal
         places = places.where(places.isfinite(), new.poi_positions(len(places)))
         is_moved = torch.zeros_like(personal).index_fill_(0, moved, True)
-        visits, _ = self.history[is_moved[self.history.poi]].merged(new[is_moved[new.poi]])
+        visits = new[is_moved[new.poi]]
+        if (moved < len(self.places)).any():  # a new POI has no earlier visit to look for
+            visits, _ = self.history[is_moved[self.history.poi]].merged(visits)
         personal = personal | find_personal(visits, ids.pois, places)
         return places.masked_fill(personal[:, None], torch.nan), personal
 

@@ -54,10 +54,12 @@ def suggest(
         raise InputError("This run holds no check-ins. Pass the users' recent ones as history")
     users, at, position, accuracy = asking.columns()
     known_users = len(run.ids.users)
+    numbers = run.user_numbers if users is not None else {}
     new, run = (None, run) if source is None else run.taking_in(source)
     names, user = _asked_users(
-        run, users, distinct=asking.queries is None, default=run.history if new is None else new
+        run, users, numbers, distinct=asking.queries is None, default=run.history if new is None else new
     )
+    has_own_positions = position.ndim == 2
     choices = Choices.of(filters, run.catalogue, names)
 
     if new is None:
@@ -82,19 +84,26 @@ def suggest(
     request = _Request(run, history, on_device, filters, choices, int(k), explain)
     request.check(questions, names)
     found = _joined(from_all(_joined([*request.answer_share(questions)])))
-    table = _table(found, user, names, known_users, run.catalogue)
+    columns = _columns(found, user, names, known_users, run.catalogue)
     if at is not None:
-        table = table.with_columns(at=as_datetimes(time[found.question], run.times.zone))
+        columns["at"] = as_datetimes(time[found.question], run.times.zone)
     if explain:
-        table = table.with_columns(evidence=_with_venues(found, run.catalogue))
-    return table
+        columns["evidence"] = _with_venues(found, run.catalogue)
+    if has_own_positions:  # the user and the time may not tell such questions apart
+        columns["query"] = found.question
+    return pl.DataFrame(columns)
 
 
-def _asked_users(run: Run, users: Any, distinct: bool, default: Checkins) -> tuple[pl.Series, np.ndarray]:
+def _asked_users(
+    run: Run, users: Any, known: dict[Any, int], distinct: bool, default: Checkins
+) -> tuple[pl.Series, np.ndarray]:
     """All users' ids, with any that are only asked about; and the number of each asked user."""
     names = run.ids.users
     if users is None:
         return names, default.user.unique_consecutive().numpy()
+    # A look-up spares a small request the passes through polars that other spellings need.
+    if distinct and type(users) is list and all(type(user) in (str, int) and user in known for user in users):
+        return names, np.array([known[user] for user in dict.fromkeys(users)], np.int64)
     asked = conform_ids(users, names)
     asked = asked.unique(maintain_order=True) if distinct and len(asked) > 1 else asked
     if (numbers := numbers_of(asked, names)).has_nulls():
@@ -121,8 +130,7 @@ class _Request:
         if (self.filters.radius_km is not None or has_position.any()) and not self.run.catalogue.has_places:
             raise InputError(
                 "A radius needs coordinates, as does a position, and no POI of this run has any. "
-                "Leave it out, or "
-                "train with lat and lon columns, or with --pois"
+                "Leave it out, or train with lat and lon columns, or with --pois"
             )
         if len(unseen := questions.user[questions.stop == questions.start]):
             message = (
@@ -131,14 +139,19 @@ class _Request:
             )
             warnings.warn(message, InputWarning, 5)
         if self.filters.radius_km is not None and self.filters.near is None:
-            count = int(np.isnan(self._eligibility(questions).whereabouts[:, 0]).sum())
+            count = self._count_unplaced(questions)
             if count:
                 message = (
                     f"{count:,} users have no check-in with coordinates to measure the radius from, "
-                    "so they get "
-                    "no suggestions. Give near to set its centre"
+                    "so they get no suggestions. Give near to set its centre"
                 )
                 warnings.warn(message, InputWarning, 5)
+
+    def _count_unplaced(self, questions: Questions) -> int:
+        places = self.history.position.numpy()
+        if (questions.stop > questions.start).all() and np.isfinite(places[questions.stop - 1]).all():
+            return 0
+        return int(np.isnan(self._eligibility(questions).whereabouts[:, 0]).sum())
 
     def _eligibility(self, questions: Questions) -> Eligibility:
         return Eligibility(questions, self.history, self.run.catalogue, self.filters, self.choices)
@@ -150,7 +163,7 @@ class _Request:
         if len(order) > 1:  # users who stand near each other read the same POIs, which then stay in the cache
             cell = np.nan_to_num(self._eligibility(questions).whereabouts)
             order = np.lexsort((*(cell // 2).T, *(cell // 64).T))
-        order = np.array_split(order, count)[index]
+        order = order[len(order) * index // count : len(order) * (index + 1) // count]
         if self.choices.own_candidates is not None:
             order = order[np.isin(questions.user[order], self.choices.own_candidates >> 32)]
         # A batch's users all have check-ins or all have none, and likewise a position.
@@ -195,27 +208,26 @@ class _Request:
 
 def _joined(parts: list[_Answers]) -> _Answers:
     """In the order of the questions."""
+    if len(parts) == 1 and (parts[0].question[1:] >= parts[0].question[:-1]).all():
+        return parts[0]
     whole = _Answers(*map(np.concatenate, zip(_NOTHING, *parts, strict=True)))
     order = np.argsort(whole.question, kind="stable")
     return _Answers(*(column[order] if len(column) else column for column in whole))
 
 
-def _table(
+def _columns(
     found: _Answers, user: np.ndarray, names: pl.Series, known_users: int, catalogue: Catalogue
-) -> pl.DataFrame:
+) -> dict[str, Any]:
     columns = {
-        "user": names.gather(user[found.question]),
+        "user": names[user[found.question]],
         "rank": positions_within(found.question) + 1,
-        "poi": catalogue.ids.gather(found.poi),
+        "poi": catalogue.ids[found.poi],
         "probability": np.exp(found.log_probability),
         "lat": pl.Series(found.place[:, 0], nan_to_null=True),
         "lon": pl.Series(found.place[:, 1], nan_to_null=True),
         "known_user": user[found.question] < known_users,
     }
-    described = (catalogue.venues[name] for name in ("name", "category"))
-    return pl.DataFrame(
-        columns | {texts.name: texts.gather(found.poi) for texts in described if texts.count()}
-    )
+    return columns | {texts.name: texts[found.poi] for texts in catalogue.descriptions}
 
 
 def _with_venues(found: _Answers, catalogue: Catalogue) -> pl.Series:

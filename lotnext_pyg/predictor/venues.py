@@ -14,7 +14,7 @@ def padded(venues: pl.DataFrame | None, count: int) -> pl.DataFrame:
         return venues
     blank = (
         pl.DataFrame(schema=SCHEMA).clear(missing).with_columns(pl.col("listed", "closed").fill_null(False))
-    )  # type: ignore[arg-type]
+    )
     return blank if venues is None else pl.concat([venues, blank], rechunk=True)
 
 

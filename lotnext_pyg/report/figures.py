@@ -15,6 +15,7 @@ from lotnext_pyg.evaluation.calibration import WELL_FILLED, Band
 BLUE, ORANGE, GREY = "#1f6fb2", "#e07b1a", "#8a94a0"
 COLORS = (BLUE, ORANGE, "#3a9b78", GREY, "#8d5fb0", "#c44e52")
 _KM_PER_DEGREE = 111.2
+_LEAST_VIEW_KM = 0.05
 
 
 def panels(count: int, width: float = 9.0, height: float = 3.1) -> tuple[Figure, list[Axes]]:
@@ -178,39 +179,82 @@ def pruning(score: np.ndarray, keep: np.ndarray, poi_visits: np.ndarray, thresho
     return figure
 
 
-def trail_map(axes: Axes, places: np.ndarray, trail: np.ndarray, suggested: np.ndarray) -> None:
-    """All are ``[n, 2]`` degrees, drawn as kilometres from the end of the trail. Suggestions are numbered."""
+def trail_map(
+    axes: Axes, places: np.ndarray, trail: np.ndarray, suggested: np.ndarray, close_up: bool = False
+) -> None:
+    """A user's trail, and their suggestions, which are numbered.
+
+    Args:
+        axes: Where to draw.
+        places: All POIs, in ``[P, 2]`` degrees. They are drawn as kilometres from the end of the trail.
+        trail: The user's latest places, in order.
+        suggested: The suggestions' places, best first.
+        close_up: Zoom to the suggestions, and not to the whole trail.
+    """
     center = trail[-1]
 
     def km(position: np.ndarray) -> np.ndarray:
         east = ((position[:, 1] - center[1] + 180) % 360 - 180) * np.cos(np.radians(center[0]))
-        return _KM_PER_DEGREE * np.stack([east, position[:, 0] - center[0]])
+        return _KM_PER_DEGREE * np.stack([east, position[:, 0] - center[0]], axis=1)
 
-    shown = km(np.concatenate([trail, suggested]))
-    low, high = np.nanmin(shown, 1), np.nanmax(shown, 1)
-    middle, half = (low + high) / 2, max(0.2, 0.56 * (high - low).max())
-    others = km(places)
-    others = others[:, (abs(others - middle[:, None]) < 2 * half).all(0)]
+    places, trail, suggested = km(places), km(trail), km(suggested)
+    ranks = np.flatnonzero(np.isfinite(suggested[:, 0])) + 1
+    suggested = suggested[ranks - 1]
+    shown = np.vstack([trail, suggested])
+    if close_up and len(suggested):
+        shown = suggested[_is_in_main_group(suggested)]
+    middle, half = _square_around(shown)
+    others = places[(abs(places - middle) < half).all(1)]
     axes.scatter(
-        others[0], others[1], s=4, color="#c9cfd6", linewidths=0, rasterized=True, label="other POIs"
+        others[:, 0], others[:, 1], s=5, color="#c9cfd6", linewidths=0, rasterized=True, label="other POIs"
     )
-    axes.plot(*km(trail), ".-", color=BLUE, linewidth=0.9, alpha=0.8, label="latest check-ins")
-    for number, point in reversed(list(enumerate(km(suggested).T, 1))):
-        if np.isfinite(point).all():
-            badge = {"boxstyle": "circle,pad=0.25", "facecolor": ORANGE, "edgecolor": "white"}
-            axes.text(
-                point[0],
-                point[1],
-                str(number),
-                color="white",
-                fontsize=8,
-                ha="center",
-                va="center",
-                bbox=badge,
-            )
-    axes.scatter(0, 0, s=330, facecolors="none", edgecolors=BLUE, linewidths=1.5, zorder=4, label="now")
-    axes.scatter([], [], color=ORANGE, label="suggestions, by rank")
+    axes.plot(*trail.T, ".-", color=BLUE, linewidth=0.8, alpha=0.5, label="latest check-ins")
+    axes.scatter(0, 0, s=330, facecolors="none", edgecolors=BLUE, linewidths=1.5, label="the last one")
+    axes.scatter(suggested[:, 0], suggested[:, 1], s=18, color=ORANGE, zorder=3, label="suggestions, by rank")
     axes.set(xlabel="km east", ylabel="km north", aspect="equal")
-    axes.set(xlim=middle[0] + 1.4 * half * np.array([-1, 1]), ylim=middle[1] + half * np.array([-1, 1]))
+    axes.set(xlim=(middle[0] - half, middle[0] + half), ylim=(middle[1] - half, middle[1] + half))
     axes.grid(axis="x", color="#e6e9ed")
+    is_shown = (abs(suggested - middle) < half).all(1)
+    _number(axes, suggested[is_shown], ranks[is_shown])
     legend(axes, loc="upper left", bbox_to_anchor=(1, 1), markerscale=0.7)
+
+
+def trail_maps(places: np.ndarray, trail: np.ndarray, suggested: np.ndarray) -> Figure:
+    """``trail_map`` of the suggestions close up, and beside it of the whole trail."""
+    figure, (close, whole) = panels(2, width=10, height=4.2)
+    trail_map(close, places, trail, suggested, close_up=True)
+    trail_map(whole, places, trail, suggested)
+    close.legend().remove()
+    close.set_title("The suggestions, close up", fontsize=10)
+    whole.set_title("The whole trail", fontsize=10)
+    return figure
+
+
+def _is_in_main_group(points: np.ndarray) -> np.ndarray:
+    """False for the few that lie so far off that a view of them would shrink the others to a dot."""
+    if len(points) < 3:
+        return np.ones(len(points), bool)
+    distance = np.linalg.norm(points - np.median(points, 0), axis=1)
+    return distance <= max(4 * np.median(distance), _LEAST_VIEW_KM)
+
+
+def _square_around(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """Its middle, and half of its side."""
+    return (points.min(0) + points.max(0)) / 2, max(_LEAST_VIEW_KM, 0.65 * np.ptp(points, axis=0).max())
+
+
+def _number(axes: Axes, points: np.ndarray, ranks: np.ndarray) -> None:
+    """Put each rank on its point, or on a leader line if another is already there."""
+    room = 0.065 * np.ptp(axes.get_xlim())
+    turns = np.arange(40)
+    spiral = 0.6 * room * np.sqrt(turns)[:, None] * np.stack([np.cos(2.4 * turns), np.sin(2.4 * turns)], 1)
+    badge = {"boxstyle": "circle,pad=0.25", "facecolor": ORANGE, "edgecolor": "white"}
+    taken = np.empty((0, 2))
+    for point, rank in zip(points, ranks, strict=True):
+        spots = point + spiral
+        spot = spots[(np.linalg.norm(spots[:, None] - taken, axis=2) >= room).all(1).argmax()]
+        taken = np.vstack([taken, spot])
+        axes.plot(*np.stack([point, spot], 1), color=ORANGE, linewidth=0.8)
+        axes.text(
+            spot[0], spot[1], str(rank), color="white", fontsize=8, ha="center", va="center", bbox=badge
+        )

@@ -119,11 +119,11 @@ def _trail(predictor: NextPOI, user: Any) -> dict[str, Any]:
         raise InputError(f"The run holds no check-in of the user {user!r}")
     explains = type(run.model).explain is not Model.explain
     suggested = predictor.predict(users=[user], explain=explains)
-    trail, image = run.history.position[rows], None
+    described = [name for name in ("name", "category") if name in suggested]
+    trail, image = run.located(run.history[rows]).position, None
     if len(trail := trail[trail[:, 0].isfinite()][-_TRAIL:]):
-        figure, (axes,) = figures.panels(1, height=5.2)
-        figures.trail_map(axes, run.places.numpy(), trail.numpy(), suggested.select("lat", "lon").to_numpy())
-        image = _image(figure)
+        places = suggested.select("lat", "lon").to_numpy()
+        image = _image(figures.trail_maps(run.places.numpy(), trail.numpy(), places))
     return {
         "user": user,
         "checkins": len(rows),
@@ -131,5 +131,5 @@ def _trail(predictor: NextPOI, user: Any) -> dict[str, Any]:
         "image": image,
         "suggested": suggested.to_dicts(),
         "explains": explains,
-        "described": [name for name in ("name", "category") if name in suggested],
+        "described": [] if explains else described,  # the evidence begins with them
     }

@@ -30,6 +30,9 @@ def test_sparse_scores_match_dense(steps, pois, density, k):
     assert all(len(set(row)) == k for row in best.tolist())
     some, first = torch.randperm(pois)[:k], torch.zeros_like(target)
     assert sparse.among(some).rank(first).equal(dense.among(some).rank(first))
+    asked = (torch.rand(steps, pois) < 0.5).nonzero().T
+    assert sparse.of_pairs(*asked).equal(dense.of_pairs(*asked))
+    assert sparse.first(k).dense(slice(None)).equal(dense.values[:, :k])
     losses = [scores.cross_entropy(target) for scores in (sparse, dense)]
     assert_close(*losses)
     assert_close(*(torch.autograd.grad(loss.sum(), value) for loss in losses))

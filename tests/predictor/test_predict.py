@@ -95,7 +95,18 @@ def test_filters_apply_before_the_top_k(predictor, earlier, mix):
         options = {name: value for given, _ in subset for name, value in given.items()}
         expected = everything.filter(True, *(test for _, test in subset)).head(5)
         answer = predictor.predict(users=["3"], k=5, **options)
-        assert answer["probability"].to_list() == pytest.approx(expected["probability"].to_list(), rel=1e-4)
+        if predictor.kind.reads_shortlist:  # what had only the flat share gets a score of its own
+            passing = everything.filter(True, *(test for _, test in subset))
+            own_candidates = passing.filter(pl.col("probability") > everything["probability"].min())
+            kept = predictor.predict(users=["3"], k=1000, **options).join(own_candidates, "poi", "right")
+            assert kept["probability"].to_list() == pytest.approx(
+                kept["probability_right"].to_list(), rel=1e-4
+            )
+            assert answer["poi"].is_in(passing["poi"].implode()).all()
+        else:
+            assert answer["probability"].to_list() == pytest.approx(
+                expected["probability"].to_list(), rel=1e-4
+            )
         assert answer["rank"].to_list() == list(range(1, len(expected) + 1))
 
 

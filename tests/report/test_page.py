@@ -1,10 +1,12 @@
 import sys
 from html.parser import HTMLParser
 
+import numpy as np
 import polars as pl
 import pytest
 
 from lotnext_pyg import NextPOI
+from lotnext_pyg.report.figures import trail_maps
 from lotnext_pyg.report.page import write_report
 
 MARK = "<script>$x^$&"
@@ -26,7 +28,7 @@ class Page(HTMLParser):
 
 @pytest.fixture(scope="module")
 def marked(village):
-    return NextPOI(device="cpu").fit(village.with_columns(pl.col("user", "poi") + MARK), epochs=2)
+    return NextPOI("lotnext", device="cpu").fit(village.with_columns(pl.col("user", "poi") + MARK), epochs=2)
 
 
 def test_a_page_names_nobody_unless_asked(marked, lotnext, tmp_path):
@@ -34,12 +36,12 @@ def test_a_page_names_nobody_unless_asked(marked, lotnext, tmp_path):
     lotnext("report", "run")
     page = Page(tmp_path / "run/report.html")
     assert MARK not in page.text
-    assert [link[:11] for link in page.links] == ["data:image/"] * 4
+    assert [link[:11] for link in page.links] == ["data:image/"] * 5
     assert f"{marked.metrics['test']['mrr']:.4f}" in page.text
 
     lotnext("report", "run", "--user", "3" + MARK, "--out", "mine.html")
     page = Page(tmp_path / "mine.html")
-    assert (page.text.count(MARK), len(page.links)) == (11, 5)
+    assert (page.text.count(MARK), len(page.links)) == (11, 6)
     assert "script" not in page.tags
     assert "no check-in of the user 'nobody'" in lotnext("report", "run", "--user", "nobody", status=2)
 
@@ -58,3 +60,20 @@ def test_a_missing_extra_is_named(command, library, lotnext, village_file, monke
     monkeypatch.setitem(sys.modules, library, None)
     monkeypatch.delitem(sys.modules, "lotnext_pyg.report.page")
     assert f"pip install 'lotnext-pyg[{command}]'" in lotnext(command, village_file, "--out", "x", status=2)
+
+
+def test_names_and_categories_stay_text(village, tmp_path):
+    venues = village.select("poi").unique().with_columns(name=pl.lit("A" + MARK), category=pl.lit("B" + MARK))
+    write_report(NextPOI().fit(village, "all", epochs=0, venues=venues), tmp_path / "page.html", user="3")
+    page = Page(tmp_path / "page.html")
+    assert page.text.count("A" + MARK) == page.text.count("B" + MARK) == 10
+    assert "script" not in page.tags
+
+
+def test_the_map_zooms_to_the_suggestions():
+    trail = np.array([[48.0, 9.0], [47.0, 8.0]])
+    suggested = np.array([*([47.0 + n // 2 * 1e-3, 8.0] for n in range(8)), [np.nan, np.nan], [47.5, 8.0]])
+    close, whole = trail_maps(trail, trail, suggested).axes
+    assert np.ptp(close.get_ylim()) < 1 < 100 < np.ptp(whole.get_ylim())
+    assert len({text.get_position() for text in close.texts}) == 8
+    assert [text.get_text() for text in whole.texts] == [*"12345678", "10"]
