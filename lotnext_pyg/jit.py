@@ -7,12 +7,16 @@ import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Flags, compile_extra
+from numba.core.registry import cpu_target
+from numba.extending import lower_builtin, type_callable
 
 _IMPORT = re.compile(r"^from ([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -21,7 +25,7 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """``numba.njit`` with these options and no GIL, cached on disk until any of its source changes."""
 
     def compile_lazily(function: Callable[..., Any]) -> Any:
-        dispatcher = numba.njit(nogil=True, **options)(function)
+        dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
         with suppress(RuntimeError):  # no folder can be written, as in some containers
             dispatcher._cache = _SourceCache(function)
         return dispatcher
@@ -61,12 +65,47 @@ def _imported_files(path: Path, root: Path, package: str) -> set[Path]:
     return {file for file in files if file.is_file()}
 
 
-# For functions that allocate nothing. With reference counting on, each array taken from a tuple costs an
-# atomic operation, over which the threads then fight. Inlined, as a call copies each tuple of arrays.
-# Only kernels call them, so they need neither an entry from Python nor a cache of their own.
-inner = numba.njit(
-    error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
-)
+def inner(function: Callable[..., Any], **options: Any) -> Any:
+    """Let kernels call this function, which must allocate nothing, and inline it into them.
+
+    ``numba.njit`` would optimise it and make machine code at each level of calls, and again for each
+    constant argument. This does both once, as part of the kernel. Python calls the plain function.
+    """
+    # With reference counting on, each array taken from a tuple costs an atomic operation, over which the
+    # threads then fight. Inlined, as a call copies each tuple of arrays.
+    options |= {"error_model": "numpy", "forceinline": True, "_nrt": False, "nopython": True}
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+    @cache
+    def compiled(*types: Any) -> Any:
+        flags = cpu_target.options.parse_as_flags(Flags(), options)
+        flags.no_compile = True
+        typing, target = cpu_target.typing_context, cpu_target.target_context
+        library = _LinkedOnly(target.codegen(), function.__qualname__)
+        return compile_extra(typing, target, function, types, None, flags, {}, library)
+
+    @wraps(function)
+    def signature_for(*types: Any) -> Any:
+        return compiled(*map(numba.types.unliteral, types)).signature
+
+    @lower_builtin(function, numba.types.VarArg(numba.types.Any))
+    def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = compiled(*signature.args)
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, signature, arguments)
+
+    type_callable(function)(lambda _: signature_for)
+    return function
+
+
+class _LinkedOnly(JITCodeLibrary):
+    """Code that runs only as part of the kernels that it is linked into."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 def thread_count() -> int:

@@ -10,8 +10,9 @@ from torch.utils.data import DataLoader
 
 import lotnext_pyg
 from lotnext_pyg import LongTailDenoiseConv
+from lotnext_pyg.data import Query
 from lotnext_pyg.models.tailrank import TailRank
-from lotnext_pyg.models.tailrank.evidence import CONSIDERS, candidate_graph
+from lotnext_pyg.models.tailrank.evidence import gather_evidence
 from lotnext_pyg.ops import linear_logsumexp, linear_rank, linear_topk
 
 pytestmark = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
@@ -50,8 +51,8 @@ def test_tailrank_features(split):
     model.observe(stage.fitted)
 
     def work(_):
-        graph = candidate_graph(stage.history, stage.steps[:50], model.crowd)
-        return [graph["step"].x, graph[CONSIDERS].edge_index, graph[CONSIDERS].edge_attr]
+        query = Query.of_steps(stage.history, stage.steps[:50], with_time=True)
+        return list(vars(gather_evidence(query, model.crowd)).values())
 
     expected = work(None)
     torch.testing.assert_close(in_forked_worker(work), expected, rtol=0, atol=0, equal_nan=True)

@@ -5,7 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
+import numpy as np
+
 import lotnext_pyg
+from lotnext_pyg.jit import inner
 
 SOURCES = {
     "__init__": "",
@@ -31,7 +35,6 @@ def test_a_change_to_any_source_of_a_kernel_renews_its_cache(tmp_path, monkeypat
         kernel = importlib.import_module("kernels.caller").run
         return kernel(10), bool(kernel.stats.cache_hits)
 
-    importlib.import_module("lotnext_pyg.jit")
     sources = dict(SOURCES)
     (tmp_path / "kernels").mkdir()
     monkeypatch.syspath_prepend(tmp_path)
@@ -55,3 +58,17 @@ def test_kernels_run_where_nothing_can_be_cached():
     )
     output = subprocess.check_output([sys.executable, "-c", script], env=environment)
     assert output.split() == [b"None", b"30000"]
+
+
+def test_inner_functions_nest_and_take_any_types():
+    @inner
+    def part(values, at, divisor):
+        return values[at] / divisor
+
+    @inner
+    def parts(values, divisor):
+        return part(values, 0, 2) + part(values, 1, divisor)
+
+    run = numba.njit(lambda values, divisor: parts(values, divisor))
+    assert run(np.array([1, 6]), 4) == run(np.float32([1, 6]), 4.0) == parts([1, 6], 4) == 2
+    assert run(np.array([1, 6]), 0) == np.inf

@@ -1,7 +1,7 @@
 import math
-from collections import Counter
+import re
+from dataclasses import replace
 from datetime import timedelta
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -9,15 +9,13 @@ import pytest
 import torch
 
 from lotnext_pyg import InputError, NextPOI, read_checkins
-from lotnext_pyg.data import Checkins
+from lotnext_pyg.data import Checkins, Query, Shortlist
 from lotnext_pyg.data.protocols import TEST
-from lotnext_pyg.geo import distance_km
 from lotnext_pyg.io.encoding import decode, split_table
 from lotnext_pyg.io.simulator import Preset, simulate, write_snap
-from lotnext_pyg.models.tailrank import TailRank
+from lotnext_pyg.models.tailrank import TailRank, TailRankSettings
 from lotnext_pyg.models.tailrank.crowd import Crowd, count_crowd
-from lotnext_pyg.models.tailrank.evidence import CONSIDERS, candidate_graph
-from lotnext_pyg.models.tailrank.features import EDGE, EDGE_NAMES, STEP_NAMES
+from lotnext_pyg.models.tailrank.evidence import gather_evidence
 
 
 @pytest.fixture(scope="module")
@@ -32,14 +30,24 @@ def observed(stage):
     return model
 
 
-def evidence(table, user, nths, path):
+def evidence(table, user, nths, path, protocol, with_time):
     """From a file: at the user's nth check-ins, the step's features and each candidate's, by its id."""
     write_snap(table.sort("time", maintain_order=True), path)
-    split, ids = split_table(read_checkins(path), "paper")
+    split, ids = split_table(read_checkins(path), protocol)
     steps = (split.checkins.user == ids.users.index_of(user)).nonzero()[nths, 0]
-    graph = candidate_graph(split.checkins, steps, observed(split.test).crowd)
-    edges = zip(graph[CONSIDERS].edge_index.T.tolist(), graph[CONSIDERS].edge_attr.tolist(), strict=True)
-    return graph["step"].x.tolist(), {(step, ids.pois[poi]): values for (step, poi), values in edges}
+    found = gather_evidence(Query.of_steps(split.checkins, steps, with_time), observed(split.test).crowd)
+    step_features, edge_features = found.step_features, found.edge_features
+    if with_time:
+        step_features = torch.cat([step_features, found.asked_step_features], dim=1)
+        edge_features = torch.cat([edge_features, found.asked_edge_features], dim=1)
+    edges = zip(
+        found.question.tolist(), ids.pois.gather(found.poi.numpy()), edge_features.tolist(), strict=True
+    )
+    return step_features.tolist(), {(step, poi): values for step, poi, values in edges}
+
+
+each_protocol = pytest.mark.parametrize("protocol", ["paper", "time"])
+told_or_not = pytest.mark.parametrize("with_time", [False, True])
 
 
 def moved(table, rows, seed=0):
@@ -53,13 +61,16 @@ def moved(table, rows, seed=0):
     )
 
 
+@each_protocol
+@told_or_not
 @pytest.mark.parametrize("share", [0.05, 0.5, 0.9])
-def test_the_users_later_checkins_change_nothing(town, share, tmp_path):
+def test_the_users_later_checkins_change_nothing(town, share, protocol, with_time, tmp_path):
     user = town["user"].mode()[0]
     cut = int(share * len(town.filter(user=user)))
     changed = moved(town, (pl.col("user") == user) & (pl.int_range(pl.len()).over("user") > cut))
     before, after = (
-        evidence(table, user, list(range(cut - 8, cut + 2)), tmp_path / "a.txt") for table in (town, changed)
+        evidence(table, user, list(range(cut - 8, cut + 2)), tmp_path / "a.txt", protocol, with_time)
+        for table in (town, changed)
     )
     assert before != after
     assert before[0][:-1] == after[0][:-1]
@@ -68,72 +79,110 @@ def test_the_users_later_checkins_change_nothing(town, share, tmp_path):
     }
 
 
-def test_other_users_test_checkins_change_nothing(town, tmp_path):
-    split, ids = split_table(town, "paper")
+@each_protocol
+@told_or_not
+def test_other_users_test_checkins_change_nothing(town, protocol, with_time, tmp_path):
+    split, ids = split_table(town, protocol)
     table, held_out = decode(split.checkins, ids, "UTC"), pl.Series((split.part >= TEST).numpy())
-    nths, others = list(range(0, len(town.filter(user="3")), 5)), table["user"] != "3"
-    before = evidence(table, "3", nths, tmp_path / "a.txt")
-    assert evidence(moved(table, held_out & others), "3", nths, tmp_path / "a.txt") == before
-    assert evidence(moved(table, ~held_out & others), "3", nths, tmp_path / "a.txt") != before
+    nths, others = list(range(0, len(town.filter(user="3")) - with_time, 5)), table["user"] != "3"
+    before = evidence(table, "3", nths, tmp_path / "a.txt", protocol, with_time)
+    assert (
+        evidence(moved(table, held_out & others), "3", nths, tmp_path / "a.txt", protocol, with_time)
+        == before
+    )
+    assert (
+        evidence(moved(table, ~held_out & others), "3", nths, tmp_path / "a.txt", protocol, with_time)
+        != before
+    )
 
 
-def test_decoys_do_not_change_the_top_10(town, tmp_path):
+@each_protocol
+def test_decoys_do_not_change_the_top_10(town, protocol, tmp_path):
     """POIs that are in the catalogue only because someone goes there in the test part."""
-    split, ids = split_table(town, "paper")
+    split, ids = split_table(town, protocol)
     table, held_out = decode(split.checkins, ids, "UTC"), pl.Series((split.part >= TEST).numpy())
     decoyed = moved(table, held_out & (table["user"] != "3"))
     tops = []
     for rows in (table, decoyed):
         write_snap(rows.sort("time", maintain_order=True), tmp_path / "a.txt")
-        tops.append(
-            NextPOI("tailrank", device="cpu").fit(tmp_path / "a.txt", "paper", epochs=1).predict(users=["3"])
-        )
-    assert decoyed["poi"].n_unique() > table["poi"].n_unique() + 100
+        fitted = NextPOI("tailrank", device="cpu").fit(tmp_path / "a.txt", protocol, epochs=1)
+        times = None, town["time"].max() + timedelta(hours=3)
+        tops.append(pl.concat(fitted.predict(users=["3"], at=at).select("poi") for at in times))
+    assert decoyed["poi"].n_unique() > table["poi"].n_unique() + {"paper": 100, "time": 50}[protocol]
     assert tops[0]["poi"].equals(tops[1]["poi"])
 
 
-def test_features_against_plain_counting(town):
-    stage = split_table(town, "paper")[0].test
-    history, fitted, steps = (
-        stage.history,
-        stage.fitted,
-        torch.cat([stage.history.steps[::211], stage.steps[::97]]),
+@pytest.fixture(scope="module")
+def stage(town):
+    return split_table(town, "time")[0].test
+
+
+@pytest.fixture(scope="module")
+def model(stage):
+    """With random weights, so that every feature matters."""
+    torch.manual_seed(0)
+    model = TailRank(stage.fitted.num_users, stage.num_pois, TailRankSettings(pretrained=False))
+    model.observe(stage.fitted)
+    model.pretrain(stage.fitted)
+    return model.requires_grad_(False).eval()
+
+
+def log_probabilities(model, query):
+    scores = model.answer(query)
+    return scores.dense(slice(None)) - scores.logsumexp()[:, None]
+
+
+def test_the_targets_time_matters_only_if_it_is_told(model, stage):
+    history = stage.history
+    steps = history.steps[history.steps + 1 == history.last_row[history.steps]]
+    later = replace(
+        history, time=history.time.index_add(0, steps + 1, torch.full((len(steps),), 3e4).double())
     )
-    graph = candidate_graph(history, steps, observed(stage).crowd)
-    assert graph.validate()
-    assert (graph["step"].x.shape[1], graph[CONSIDERS].edge_attr.shape[1]) == (
-        len(STEP_NAMES),
-        len(EDGE_NAMES),
+    for with_time in (False, True):
+        before, after = (
+            log_probabilities(model, Query.of_steps(rows, steps, with_time)) for rows in (history, later)
+        )
+        assert before.equal(after) != with_time
+
+
+@told_or_not
+def test_a_shortlist_changes_no_other_score(model, stage, with_time):
+    query = Query.of_steps(stage.history, stage.steps[::40], with_time)
+    question, poi = (torch.rand(len(query.steps), stage.num_pois) < 0.3).nonzero().T
+    listed = replace(query, shortlist=Shortlist(question, poi, torch.full((len(poi), 2), torch.nan).double()))
+    (_, odds), (found, listed_odds) = model(query), model(listed)
+    torch.testing.assert_close(listed_odds[~found.added], odds)
+    before, after = log_probabilities(model, query), log_probabilities(model, listed)
+    added = torch.zeros_like(before, dtype=torch.bool)
+    added[found.question[found.added], found.poi[found.added]] = True
+    torch.testing.assert_close(after[~added], before[~added], rtol=0, atol=1e-5)
+    assert added.sum() > 1000
+    assert (after[added] != before[added]).all()
+
+
+def test_an_answer_does_not_depend_on_whether_others_are_told_the_time(model, stage):
+    told = Query.of_steps(stage.history, stage.steps[::40], with_time=True)
+    hidden = torch.arange(len(told.steps)) % 2 == 0
+    mixed = log_probabilities(model, replace(told, time=told.time.masked_fill(hidden, torch.nan)))
+    without, with_time = (
+        log_probabilities(model, Query(told.history, told.steps)),
+        log_probabilities(model, told),
     )
-    assert graph["step"].x.any(0).all()
-    assert graph[CONSIDERS].edge_attr.any(0).all()
-    places = history.poi_positions(stage.num_pois)
-    for n, step in enumerate(steps.tolist()):
-        trail = history.poi[history.first_row[step] : step + 1].tolist()
-        others = fitted[fitted.user != history.user[step]]
-        visits = Counter(others.poi.tolist())
-        moves = Counter(
-            zip(others.poi[others.steps].tolist(), others.poi[others.steps + 1].tolist(), strict=True)
+    torch.testing.assert_close(mixed, without.where(hidden[:, None], with_time), rtol=0, atol=1e-5)
+    assert (without - with_time).abs().amax(1).min() > 0.01
+
+
+def test_a_time_years_later_is_answered_as_the_same_hour_of_the_fourth_week(model, stage):
+    history, steps = stage.history, stage.steps[::40]
+    hours = 3 * 168 + 1 + 166 * torch.rand(len(steps)).double()
+
+    def after(wait):
+        return log_probabilities(
+            model, Query(history, steps, history.time[steps] + 3600 * wait, history.utc_offset[steps])
         )
-        visitors = Counter(poi for _, poi in set(zip(others.user.tolist(), others.poi.tolist(), strict=True)))
-        own = graph[CONSIDERS].edge_index[0] == n
-        pois = graph[CONSIDERS].edge_index[1, own].tolist()
-        edges = graph[CONSIDERS].edge_attr[own].numpy().view(EDGE).ravel()
-        assert len(set(pois)) == len(pois)
-        assert set(trail[-128:]) <= set(pois) <= {*trail, *visits}
-        expected = {
-            "visits": [trail.count(poi) for poi in pois],
-            "moves": [list(pairwise(trail)).count((trail[-1], poi)) for poi in pois],
-            "steps_since_last": [trail[::-1].index(poi) if poi in trail else 0 for poi in pois],
-            "others_visits": [visits[poi] for poi in pois],
-            "others_visitors": [visitors[poi] for poi in pois],
-            "others_moves": [moves[trail[-1], poi] for poi in pois],
-            "others_moves_back": [moves[poi, trail[-1]] for poi in pois],
-        }
-        assert {name: edges[name].tolist() for name in expected} == expected
-        np.testing.assert_allclose(
-            edges["distance"] / 100, distance_km(places[pois], history.position[step]), atol=2e-3
-        )
+
+    torch.testing.assert_close(after(hours + 300 * 168), after(hours), rtol=0, atol=1e-5)
+    assert not torch.allclose(after(hours + 300 * 168 + 9), after(hours), rtol=0, atol=0.01)
 
 
 @pytest.fixture(scope="module")
@@ -169,16 +218,20 @@ def test_a_new_user_at_a_new_poi_and_the_reasons(predictor, town):
     assert predictor.predict(history.head(1))["poi"][0] == "cafe"
     reasons = dict(predictor.predict(history, k=10_000, explain=True).select("poi", "evidence").rows())
     assert list(reasons)[:2] in (["desk", "cafe"], ["cafe", "desk"])
-    assert reasons["desk"] == "visited 2 times, last 2 days ago; went there from here 2 times; 300 m away"
-    assert reasons["cafe"] == "visited 3 times, is here now"
-    assert list(reasons.values())[-1] == "no evidence for it"
+    dates = [f"{start + timedelta(hours=hours):%Y-%m-%d}" for hours in (25, 73)]
+    moves = "went there from the last place 2 times; 300 m from the last place"
+    assert reasons["desk"] == f"visited 2 times, last on {dates[0]}; {moves}"
+    assert reasons["cafe"] == f"visited 3 times, and the last check-in was there, on {dates[1]}"
+    assert re.fullmatch(r"[\d,.]+ km from the last place", list(reasons.values())[-1])
 
 
 def test_no_coordinates(town):
     with pytest.warns(UserWarning, match="No check-in has coordinates"):
         model = NextPOI("tailrank", device="cpu").fit(town.drop("lat", "lon"), epochs=2)
     assert model.metrics["test"]["mrr"] > 0.8 * model.metrics["markov"]["mrr"]
-    assert not model.predict(explain=True)["evidence"].str.contains("away").any()
+    reasons = model.predict(users=["3"], k=10_000, explain=True)["evidence"]
+    assert reasons[-1] == "no evidence for it"
+    assert not model.predict(explain=True)["evidence"].str.contains("m from").any()
 
 
 def test_other_models_cannot_explain(village):

@@ -10,8 +10,8 @@ import numpy as np
 
 from lotnext_pyg.jit import inner, kernel, share
 from lotnext_pyg.models.tailrank.crowd import Counts
-from lotnext_pyg.models.tailrank.tally import ANY, HOUR, MOVE, by_others, by_user
-from lotnext_pyg.models.tailrank.trails import Trails, km
+from lotnext_pyg.models.tailrank.tally import ANY, HOUR, MOVE, all_by_others, by_all, by_others, by_user
+from lotnext_pyg.models.tailrank.trails import Trails, before, km, lesser
 
 LOOK_BACK = 1000  # the most check-ins that a step reads one by one
 RECENT = 128  # the user's latest distinct POIs
@@ -72,7 +72,7 @@ def _add(table: np.ndarray, chosen: np.ndarray, size: int, poi: int) -> int:
 
 @inner
 def _offer(best: np.ndarray, events: int, distance: float, poi: int) -> None:
-    """Keep ``best``, rows of events, distance and POI, in order of falling events and then rising distance."""
+    """Keep ``best``, rows of events, distance and POI, by falling events and then rising distance."""
     at = len(best)
     while at and (events > best[at - 1, 0] or (events == best[at - 1, 0] and distance < best[at - 1, 1])):
         at -= 1
@@ -102,7 +102,7 @@ def _find_successors(crowd: Counts, user: int, here: int, best: np.ndarray) -> N
     if here < len(crowd.visitors):
         enough = SUCCESSORS + 1 + by_user(crowd, user, MOVE, here, 0, ANY)
         start = crowd.successor_starts[here]
-        for at in range(start, min(crowd.successor_starts[here + 1], start + enough)):
+        for at in range(start, lesser(crowd.successor_starts[here + 1], start + enough)):
             poi = np.int64(crowd.successors[at])
             moves = by_others(crowd, user, MOVE, here, poi, poi + 1)
             if moves:
@@ -114,18 +114,18 @@ def _find_popular(crowd: Counts, user: int, best: np.ndarray) -> None:
     untouched = 0
     for at in range(len(crowd.popular)):
         poi = np.int64(crowd.popular[at])
-        visits = by_others(crowd, user, HOUR, poi, 0, ANY)
+        visits = all_by_others(crowd, user, HOUR, poi)
         if visits:
             _offer(best, visits, 0.0, poi)
         # Past this many POIs that the user's own visits did not lift, none can reach the cut.
-        untouched += visits == crowd.starts[HOUR, poi + 1] - crowd.starts[HOUR, poi]
+        untouched += visits == by_all(crowd, HOUR, poi)
         if untouched > POPULAR:
             break
 
 
 @inner
 def _own(trails: Trails, row: int, table: np.ndarray, chosen: np.ndarray) -> int:
-    size, oldest = 0, max(trails.first_row[row], row - LOOK_BACK + 1)
+    size, oldest = 0, before(trails, row, LOOK_BACK - 1)
     for past in range(row, oldest - 1, -1):
         followed = past > oldest and trails.poi[past - 1] == trails.poi[row]
         if size < RECENT or followed or km(trails.place, row, trails.place, past) < _RELATED_KM:

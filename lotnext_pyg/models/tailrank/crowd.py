@@ -8,13 +8,12 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from lotnext_pyg.data import Checkins, transition_graph, user_poi_graph
-from lotnext_pyg.data.graphs import VISITS
+from lotnext_pyg.data import Checkins, transition_graph
 from lotnext_pyg.geo import places_km
 from lotnext_pyg.jit import kernel
 from lotnext_pyg.models.tailrank.samples import sample_visits
-from lotnext_pyg.models.tailrank.tally import ANY, HOUR, by_others, starts_of, tally_events
-from lotnext_pyg.models.tailrank.trails import FAR_KM
+from lotnext_pyg.models.tailrank.tally import ANY, HOUR, all_by_others, starts_of, tally_events
+from lotnext_pyg.models.tailrank.trails import FAR_KM, trails_of
 
 _MOST_AT_ONE_SPOT = 256  # more is a placeholder, not a place, and would slow every search near it
 _WIDEST_SEARCH = 1000
@@ -38,30 +37,28 @@ class Counts(NamedTuple):
 def count_crowd(fitted: Checkins, num_pois: int) -> dict[str, Tensor]:
     """The arrays of ``Counts``, by name."""
     fitted = fitted.to("cpu")
-    place, moves, visits = (
-        places_km(fitted.poi_positions(num_pois)),
-        transition_graph(fitted, num_pois),
-        fitted.visits(num_pois),
+    place, visits = places_km(fitted.poi_positions(num_pois)), fitted.visits(num_pois)
+    arrays = (
+        _list_successors(fitted, place) | tally_events(fitted, num_pois) | sample_visits(fitted, num_pois)
     )
+    first_visits = torch.from_numpy(trails_of(fitted).nth_visit == 1)
+    return arrays | {
+        "visitors": fitted.poi[first_visits].bincount(minlength=num_pois).int(),
+        "place": place,
+        "popular": (-visits).sort(stable=True).indices[: visits.count_nonzero()].int(),
+    }
+
+
+def _list_successors(fitted: Checkins, place: Tensor) -> dict[str, Tensor]:
+    moves = transition_graph(fitted, len(place))
     source, target = moves.edge_index
-    distance = (place[source] - place[target]).square().sum(1).sqrt().nan_to_num(float(FAR_KM))
+    offsets = place.index_select(0, source).sub_(place.index_select(0, target))
+    distance = offsets.square_().sum(1).sqrt_().nan_to_num_(float(FAR_KM))
+    del offsets
     # The bits of a positive float sort as it does, and integers sort much faster.
     order = ((-moves.edge_weight.long() << 32) + distance.view(torch.int32)).sort(stable=True).indices
-    order = order[source[order].sort(stable=True).indices]
-    return (
-        tally_events(fitted, num_pois)
-        | sample_visits(fitted, num_pois)
-        | {
-            "visitors": user_poi_graph(fitted, num_pois)[VISITS]
-            .edge_index[1]
-            .bincount(minlength=num_pois)
-            .int(),
-            "place": place,
-            "successor_starts": starts_of(source, num_pois),
-            "successors": target[order].int(),
-            "popular": (-visits).sort(stable=True).indices[: visits.count_nonzero()].int(),
-        }
-    )
+    order = order[source.int()[order].sort(stable=True).indices]
+    return {"successor_starts": starts_of(source, len(place)), "successors": target[order].int()}
 
 
 class Crowd:
@@ -93,7 +90,10 @@ class Crowd:
     def _map_of_others(self, user: int) -> _Map:
         """Without the POIs that only this user has visited."""
         if (known := self._maps_of_others.get(user)) is None:
-            pois = _visited_by_others(self.counts, user, self._map[1])
+            starts = self.counts.own_starts[HOUR, user : user + 2]
+            own = self.counts.own_keys[starts[0] : starts[-1]] // ANY if len(starts) else starts
+            others = self.visits - np.bincount(own, minlength=len(self.visits))
+            pois = self._map[1][others[self._map[1]] > 0]
             known = KDTree(self.counts.place[pois], balanced_tree=False), pois
             self._maps_of_others = dict([*self._maps_of_others.items()][-7:]) | {user: known}
         return known
@@ -107,7 +107,8 @@ class Crowd:
             while len(pending) and len(pois) and asked <= _WIDEST_SEARCH:
                 workers = torch.get_num_threads() if len(pending) > 256 else 1
                 distance, index = tree.query(place[pending], asked, workers=workers)
-                done = _take_known(self.counts, user, pois, pending, distance, index, found)
+                done, taken_at = np.zeros(len(pending), bool), np.empty(count)
+                _take_known(self.counts, user, pois, pending, distance, index, found, done, taken_at)
                 pending, asked = pending[~done], 3 * asked
             return pending if len(pois) else pending[:0]
 
@@ -118,12 +119,7 @@ class Crowd:
         return found
 
 
-@kernel()
-def _visited_by_others(crowd: Counts, user: int, pois: np.ndarray) -> np.ndarray:
-    return pois[np.array([by_others(crowd, user, HOUR, poi, 0, ANY) > 0 for poi in pois])]
-
-
-@kernel()
+@kernel(error_model="numpy", _nrt=False)
 def _take_known(
     crowd: Counts,
     user: np.ndarray,
@@ -132,17 +128,19 @@ def _take_known(
     distance: np.ndarray,
     index: np.ndarray,
     found: np.ndarray,
-) -> np.ndarray:
-    """Fill ``found`` from the tree's answers. Returns which steps had enough of them."""
-    done, taken_at = np.zeros(len(steps), np.bool_), np.empty(found.shape[1])
-    for n, step in enumerate(steps):
+    done: np.ndarray,
+    taken_at: np.ndarray,
+) -> None:
+    """Fill ``found`` from the tree's answers, and mark as ``done`` the steps that had enough of them."""
+    for n in range(len(steps)):
+        step = steps[n]
         taken = 0
         for column in range(index.shape[1]):
             if index[n, column] == len(pois):  # the tree has no more
                 done[n] = True
                 break
             poi = pois[index[n, column]]
-            if by_others(crowd, user[step], HOUR, poi, 0, ANY) == 0:
+            if crowd.visitors[poi] < 2 and all_by_others(crowd, user[step], HOUR, poi) == 0:
                 continue
             if taken == found.shape[1]:
                 # A tie across the cut is dropped whole, or the POIs' numbers would decide it.
@@ -153,4 +151,3 @@ def _take_known(
                 break
             found[step, taken], taken_at[taken] = poi, distance[n, column]
             taken += 1
-    return done

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lotnext_pyg.data import Query
+from lotnext_pyg.errors import InputError
 from lotnext_pyg.geo import places_km
 from lotnext_pyg.jit import in_parallel, thread_count
 from lotnext_pyg.models.tailrank.candidates import MOST, NEAREST, Candidates, choose_candidates
@@ -49,6 +50,7 @@ class Evidence:
 def gather_evidence(query: Query, crowd: Crowd) -> Evidence:
     """Choose each question's candidates, add its shortlist, and describe them all. This runs on the CPU."""
     trails, rows = trails_of(query.history), query.steps.cpu().contiguous().numpy()
+    _require_in_range(query)
     workers = min(thread_count(), 1 + len(rows) // _STEPS_A_THREAD)
     found, question = _candidates(query, trails, crowd, rows, workers)
     steps, edges = np.zeros(len(rows), STEP), np.zeros(len(question), EDGE)
@@ -61,7 +63,7 @@ def gather_evidence(query: Query, crowd: Crowd) -> Evidence:
         asked = [*map(_as_matrix, records)]
     added = np.arange(len(question)) >= (found.starts[:-1] + found.own_counts)[question]
     indices = map(torch.from_numpy, (found.starts, question, found.pois, added))
-    return Evidence(*indices, _as_matrix(steps), _as_matrix(edges), *asked)  # type: ignore[arg-type, call-arg]
+    return Evidence(*indices, _as_matrix(steps), _as_matrix(edges), *asked)  # type: ignore[call-arg]
 
 
 def thinned_crowd(evidence: Evidence, share: float) -> Evidence:
@@ -77,6 +79,18 @@ def thinned_crowd(evidence: Evidence, share: float) -> Evidence:
         edge_features=thinned(evidence.edge_features, EDGE),
         asked_edge_features=thinned(evidence.asked_edge_features, ASKED_EDGE),
     )
+
+
+def _require_in_range(query: Query) -> None:
+    """The kernels check no index."""
+    if ((query.steps < 0) | (query.steps >= len(query.history))).any():
+        raise InputError(f"A question's step must be one of the history's {len(query.history):,} rows")
+    if query.shortlist is not None:
+        question, poi, _ = query.shortlist
+        if ((poi < 0) | (poi >= 2**31)).any():
+            raise InputError("A shortlist's POIs must be numbered from 0 to 2**31 - 1")
+        if ((question < 0) | (question >= len(query.steps))).any() or (question.diff() < 0).any():
+            raise InputError("A shortlist's questions must be those of the query, in rising order")
 
 
 def _as_matrix(records: np.ndarray) -> Tensor:

@@ -11,6 +11,7 @@ from lotnext_pyg.models.tailrank.crowd import Crowd
 from lotnext_pyg.models.tailrank.evidence import gather_evidence
 from lotnext_pyg.models.tailrank.features import ASKED_EDGE, EDGE
 from lotnext_pyg.models.tailrank.samples import TO, USER
+from lotnext_pyg.models.tailrank.tally import ANY, HOUR
 from lotnext_pyg.models.tailrank.trails import trails_of
 
 NO_EVIDENCE = "no evidence for it"
@@ -39,11 +40,12 @@ def explain_shortlist(query: Query, crowd: Crowd) -> list[str]:
     lines = []
     for n, (asker, candidate, edge) in enumerate(zip(question.tolist(), poi.tolist(), edges, strict=True)):
         row, time, facts = int(steps[asker]), times[asker], []
+        user = trails.user[row]
         clock = (time + 60 * asked_offsets[asker]) / 3600 % 24
         if edge["visits"]:
             read = np.arange(max(trails.first_row[row], row - LOOK_BACK + 1), row + 1)
             visits = read[trails.poi[read] == candidate]
-            when = _when(3600 * trails.hours[visits[-1]], offsets[asker], time)
+            when = _when(3600 * trails.hours[visits[-1]], int(query.history.utc_offset[visits[-1]]), time)
             last = f"and the last check-in was there, {when}" if edge["is_here"] else f"last {when}"
             facts.append(f"visited {_count(edge['visits'], 'time')}, {last}")
             usual = int((abs((trails.clock[visits] - clock + 12) % 24 - 12) <= 1).sum())
@@ -51,14 +53,17 @@ def explain_shortlist(query: Query, crowd: Crowd) -> list[str]:
                 facts.append(f"{usual:,} of those visits were around {_clock(clock)}")
         if edge["moves"]:
             facts.append(f"went there from the last place {_count(edge['moves'], 'time')}")
-        if (
-            edge["others_moves"]
-            and _movers(crowd, trails.user[row], trails.poi[row], candidate) >= _FEWEST_OTHERS
-        ):
-            facts.append(f"others went there from the last place {_count(edge['others_moves'], 'time')}")
+        # People are counted, not their moves: most of those could be one person's.
+        movers = _movers(crowd, user, trails.poi[row], candidate) if edge["others_moves"] else 0
+        if movers >= _FEWEST_OTHERS:
+            facts.append(f"at least {movers:,} other users went there from the last place")
         elif edge["others_visitors"] >= _FEWEST_OTHERS:
             facts.append(f"visited by {_count(edge['others_visitors'], 'other user')}")
-        if busy_then[n] and edge["others_visitors"] >= 3 * _FEWEST_OTHERS:
+        if (
+            busy_then[n]
+            and edge["others_visitors"] >= 3 * _FEWEST_OTHERS
+            and _several_came(crowd, user, candidate, int(clock))
+        ):
             facts.append(f"busy around {_clock(clock)}")
         if np.isfinite(km := distances[n]) and not edge["is_here"]:
             facts.append(
@@ -70,13 +75,29 @@ def explain_shortlist(query: Query, crowd: Crowd) -> list[str]:
     return lines
 
 
+def _visits_of_others(crowd: Crowd, user: int, poi: int) -> np.ndarray:
+    """Their rows of the samples; none for a new POI, or in a run that was saved without its history."""
+    starts = crowd.counts.sample_starts[poi : poi + 2]
+    samples = crowd.counts.samples[slice(*starts) if len(starts) == 2 else slice(0)]
+    return samples[samples[:, USER] != user]
+
+
 def _movers(crowd: Crowd, user: int, here: int, poi: int) -> int:
     """How many other users are known to have made this move."""
-    starts = crowd.counts.sample_starts
-    if here + 1 >= len(starts):
-        return 0
-    samples = crowd.counts.samples[starts[here] : starts[here + 1]]
-    return len(set(samples[samples[:, TO] == poi, USER].tolist()) - {user})
+    samples = _visits_of_others(crowd, user, here)
+    return len(np.unique(samples[samples[:, TO] == poi, USER]))
+
+
+def _several_came(crowd: Crowd, user: int, poi: int, hour: int) -> bool:
+    """Whether enough people came in this hour or one beside it that it is not one person's routine."""
+    starts, keys = crowd.counts.own_starts[HOUR], poi * ANY + np.arange(hour - 1, hour + 2) % 24
+    people = 0
+    for other in np.unique(_visits_of_others(crowd, user, poi)[:, USER]):
+        own = crowd.counts.own_keys[starts[other] : starts[other + 1]]
+        people += bool((own.searchsorted(keys, "right") > own.searchsorted(keys)).any())
+        if people == _FEWEST_OTHERS:
+            return True
+    return False
 
 
 def _when(seconds: float, offset: int, asked: float) -> str:

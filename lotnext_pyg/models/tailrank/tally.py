@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 HOUR, MOVE = range(2)  # a visit and its hour of the day; a move and the POI that it led to
 ANY = 1 << 32  # above every number; a key is poi * ANY + number
+NOBODY = -1  # in place of a user who is known to have no share of a count, which saves a search
 
 
 def starts_of(labels: Tensor, count: int) -> Tensor:
@@ -32,7 +33,7 @@ def tally_events(fitted: Checkins, num_pois: int) -> dict[str, Tensor]:
     offset = 0
     for rows, numbers in events.values():
         poi, own_starts = fitted.poi[rows], starts_of(fitted.user[rows], fitted.num_users)
-        keys = poi * ANY + numbers
+        keys = (poi * ANY).add_(numbers)
         columns["starts"].append(offset + starts_of(poi, num_pois))
         columns["numbers"].append(torch.from_numpy(np.sort(keys.numpy()).astype(np.int32)))  # the low half
         columns["own_starts"].append(offset + own_starts)
@@ -48,35 +49,60 @@ def _sorted_within(keys: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 @inner
-def _first_at_least(values: np.ndarray, start: int, stop: int, value: int) -> int:
-    while start < stop:
-        middle = (start + stop) >> 1
-        start, stop = (middle + 1, stop) if values[np.uintp(middle)] < value else (start, middle)
-    return start
+def _if_below(value: int, bound: int) -> int:
+    """All bits set if ``value < bound``, or else none. LLVM would turn a comparison into a branch."""
+    return np.int64(np.uint64(value) - np.uint64(bound)) >> 63  # type: ignore[return-value]
 
 
 @inner
 def _between(values: np.ndarray, start: int, stop: int, low: int, high: int) -> int:
-    start = _first_at_least(values, start, stop, low)
-    if start == stop or values[start] >= high:
-        return 0
-    return _first_at_least(values, start, stop, high) - start
+    """Two binary searches in step, with no branch on the values, as half of those would be guessed wrong."""
+    first = last = start
+    length = stop - start
+    while length > 0:
+        half = length >> 1
+        first += (length - half) & _if_below(values[np.uintp(first + half)], low)
+        last += (length - half) & _if_below(values[np.uintp(last + half)], high)
+        length = half
+    return last - first
 
 
 @inner
 def by_user(crowd: "Counts", user: int, kind: int, poi: int, low: int, high: int) -> int:
     """The user's own fitted events from ``poi`` to a number in ``[low, high)``. Only ever subtract this."""
-    if user + 1 >= crowd.own_starts.shape[1]:
+    if user == NOBODY or user + 1 >= crowd.own_starts.shape[1]:
         return 0
     start, stop = crowd.own_starts[kind, user], crowd.own_starts[kind, user + 1]
     return _between(crowd.own_keys, start, stop, poi * ANY + low, poi * ANY + high)
 
 
 @inner
+def by_all(crowd: "Counts", kind: int, poi: int) -> int:
+    """Everyone's fitted events from ``poi``."""
+    return crowd.starts[kind, poi + 1] - crowd.starts[kind, poi] if poi + 1 < crowd.starts.shape[1] else 0
+
+
+@inner
+def all_by_others(crowd: "Counts", user: int, kind: int, poi: int) -> int:
+    """Other users' fitted events from ``poi``."""
+    return by_all(crowd, kind, poi) - by_user(crowd, user, kind, poi, 0, ANY)
+
+
+@inner
 def by_others(crowd: "Counts", user: int, kind: int, poi: int, low: int, high: int) -> int:
-    """Other users' fitted events from ``poi`` to a number in ``[low, high)``."""
+    """Those of them to a number in ``[low, high)``."""
     if poi + 1 >= crowd.starts.shape[1]:
         return 0
-    start, stop = crowd.starts[kind, poi], crowd.starts[kind, poi + 1]
-    events = stop - start if high - low == ANY else _between(crowd.numbers, start, stop, low, high)
+    events = _between(crowd.numbers, crowd.starts[kind, poi], crowd.starts[kind, poi + 1], low, high)
     return events - by_user(crowd, user, kind, poi, low, high) if events else 0
+
+
+@inner
+def others_in_hours(crowd: "Counts", user: int, poi: int, first: int, count: int) -> int:
+    """Other users' fitted visits in ``count`` hours of the day, which may pass midnight."""
+    visits = 0
+    while count > 0:
+        visits += by_others(crowd, user, HOUR, poi, first, first + count)
+        count -= 24 - first
+        first = 0
+    return visits

@@ -1,5 +1,6 @@
 """How well each candidate fits the asked time."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,18 @@ from lotnext_pyg.jit import inner, kernel, share
 from lotnext_pyg.models.tailrank.candidates import LOOK_BACK, Candidates, index_pois, slot_of
 from lotnext_pyg.models.tailrank.crowd import Counts
 from lotnext_pyg.models.tailrank.features.names import UNITS_PER_KM
-from lotnext_pyg.models.tailrank.tally import HOUR, by_others
-from lotnext_pyg.models.tailrank.trails import Trails, before, fade, km, log_minutes
+from lotnext_pyg.models.tailrank.tally import HOUR, NOBODY, by_all, by_others, others_in_hours
+from lotnext_pyg.models.tailrank.trails import (
+    Trails,
+    before,
+    fade,
+    fade_squared,
+    greater,
+    hours_apart,
+    lesser,
+    log_minutes,
+    squared_km,
+)
 
 _LIKE_WAIT = 0.6  # gaps whose logs differ by this much count half as alike
 _HABIT_STEPS = 300
@@ -64,12 +75,12 @@ def _describe(
     first, last = share(len(steps), worker, workers)
     for question in range(first, last):
         then, row, start = moments[question], found.rows[question], found.starts[question]
-        if np.isnan(then[0]):
+        if math.isnan(then[0]):
             continue
         chosen = found.pois[start : found.starts[question + 1]]
         edges = all_edges[start : found.starts[question + 1]]
         index_pois(table, chosen)
-        wait = max(0.0, then[0] - trails.hours[row])
+        wait = greater(0.0, then[0] - trails.hours[row])
         _describe_step(steps[question], trails, row, then, wait)
         for n in range(len(chosen)):
             earliest[n] = -1
@@ -77,7 +88,7 @@ def _describe(
             edges[n].speed = plain.distance / UNITS_PER_KM / (wait + 1 / 60)
             if plain.others_visits > 0:
                 _add_crowd(
-                    edges[n], crowd, trails.user[row], chosen[n], int(then[1]) % 24, plain.others_visits
+                    edges[n], crowd, trails.user[row], chosen[n], np.int64(then[1]) % 24, plain.others_visits
                 )
         log_wait = log_minutes(wait)
         for past in range(row, before(trails, row, LOOK_BACK - 1) - 1, -1):
@@ -88,30 +99,24 @@ def _describe(
 
 
 @inner
-def _hours_apart(clock: float, other: float) -> float:
-    apart = abs(clock - other)
-    return min(apart, 24 - apart)
-
-
-@inner
 def _describe_step(step: Any, trails: Trails, row: int, then: np.ndarray, wait: float) -> None:
     step.told = 1
     step.wait = 60 * wait
     step.wait_seconds = 3600 * wait
-    step.under_2_minutes = fade(step.wait / 2)
-    step.under_15_minutes = fade(step.wait / 15)
-    step.under_90_minutes = fade(step.wait / 90)
-    step.under_8_hours = fade(step.wait / 480)
-    step.clock_sin = 1 + np.sin(then[1] * np.pi / 12)
-    step.clock_cos = 1 + np.cos(then[1] * np.pi / 12)
+    step.under_2_minutes = fade(step.wait, 2)
+    step.under_15_minutes = fade(step.wait, 15)
+    step.under_90_minutes = fade(step.wait, 90)
+    step.under_8_hours = fade(step.wait, 480)
+    step.clock_sin = 1 + math.sin(then[1] * math.pi / 12)
+    step.clock_cos = 1 + math.cos(then[1] * math.pi / 12)
     step.weekend = then[2] >= 5
 
     log_wait = log_minutes(wait)
     at_clock = new_at_clock = like_waits = new_after = log_move = 0.0
     for past in range(row, before(trails, row, _HABIT_STEPS), -1):
         new = trails.nth_visit[past] == 1
-        same_clock = fade(_hours_apart(trails.clock[past], then[1]) / 1.5)
-        like_wait = fade((trails.log_gap[past] - log_wait) / _LIKE_WAIT)
+        same_clock = fade(hours_apart(trails.clock[past], then[1]), 1.5)
+        like_wait = fade(trails.log_gap[past] - log_wait, _LIKE_WAIT)
         at_clock += same_clock
         new_at_clock += same_clock * new
         like_waits += like_wait
@@ -121,17 +126,16 @@ def _describe_step(step: Any, trails: Trails, row: int, then: np.ndarray, wait: 
     step.exploring_at_clock = 100 * new_at_clock / (at_clock + 0.1)
     step.like_waits = like_waits
     step.exploring_after_like_wait = 100 * new_after / (like_waits + 0.1)
-    step.move_after_like_wait = np.expm1(log_move / (like_waits + 0.1))
+    step.move_after_like_wait = math.expm1(log_move / (like_waits + 0.1))
 
 
 @inner
 def _add_crowd(edge: Any, crowd: Counts, user: int, poi: int, hour: int, visits: float) -> None:
-    for shift in range(-1, 2):
-        other = (hour + shift) % 24
-        count = by_others(crowd, user, HOUR, poi, other, other + 1)
-        edge.others_at_hours += count
-        if shift == 0:
-            edge.others_at_hour = count
+    if visits == by_all(crowd, HOUR, poi):
+        user = NOBODY
+    edge.others_at_hours = others_in_hours(crowd, user, poi, (hour + 23) % 24, 3)
+    if edge.others_at_hours > 0:
+        edge.others_at_hour = by_others(crowd, user, HOUR, poi, hour, hour + 1)
     edge.others_share_at_hours = 100 * (edge.others_at_hours + 0.5) / (visits + 4)
 
 
@@ -143,32 +147,32 @@ def _add_visit(
 
     They come newest first: ``later`` is the one before.
     """
-    age, apart = max(0.0, then[0] - trails.hours[past]), _hours_apart(trails.clock[past], then[1])
+    age, apart = greater(0.0, then[0] - trails.hours[past]), hours_apart(trails.clock[past], then[1])
     if later < 0:
         edge.since_last = 60 * age
         edge.clock_from_last = edge.clock_from_closest = 60 * apart
     else:
         ratio = (60 * (trails.hours[later] - trails.hours[past]) + 30) / (edge.since_last + 30)
-        edge.like_intervals += 4 * fade(2 * (ratio - 1 / ratio))
-        edge.clock_from_closest = min(edge.clock_from_closest, 60 * apart)
-    close, wide = 4 * fade(apart / 0.75), 4 * fade(apart / 1.5)
+        edge.like_intervals += 4 * fade(ratio - 1 / ratio, 0.5)
+        edge.clock_from_closest = lesser(edge.clock_from_closest, 60 * apart)
+    close, wide = 4 * fade(apart, 0.75), 4 * fade(apart, 1.5)
     same_weekday, like_day = trails.weekday[past] == then[2], (trails.weekday[past] >= 5) == (then[2] >= 5)
-    edge.at_minute += 4 * fade(apart / 0.12)
-    edge.at_clock += 4 * fade(apart / 0.4)
+    edge.at_minute += 4 * fade(apart, 0.12)
+    edge.at_clock += 4 * fade(apart, 0.4)
     edge.at_hours += wide
     edge.at_clock_like_day += close * like_day
     edge.at_clock_on_weekday += wide * same_weekday
-    edge.at_clock_lately += 4 * close * fade((row - past) / 30)
-    edge.at_clock_this_week += 4 * close * fade(age / 168)
+    edge.at_clock_lately += 4 * close * fade(row - past, 30)
+    edge.at_clock_this_week += 4 * close * fade(age, 168)
     edge.on_weekday += same_weekday
     edge.on_like_day += like_day
     if past > trails.first_row[row]:
-        like_wait = 4 * fade((trails.log_gap[past] - log_wait) / _LIKE_WAIT)
+        like_wait = 4 * fade(trails.log_gap[past] - log_wait, _LIKE_WAIT)
         from_here = trails.poi[past - 1] == trails.poi[row]
         edge.after_like_wait += like_wait
         edge.after_like_wait_from_here += like_wait * from_here
-        edge.after_like_wait_from_near += like_wait * fade(
-            km(trails.place, past - 1, trails.place, row) / 0.3
+        edge.after_like_wait_from_near += like_wait * fade_squared(
+            squared_km(trails.place, past - 1, trails.place, row), 0.3
         )
         edge.after_like_wait_at_clock += like_wait * wide
         edge.from_here_at_clock += wide * from_here

@@ -18,7 +18,7 @@ from lotnext_pyg.models.tailrank.features.place import (
     list_haunts,
 )
 from lotnext_pyg.models.tailrank.features.step import describe_habits, describe_step
-from lotnext_pyg.models.tailrank.trails import Trails, before
+from lotnext_pyg.models.tailrank.trails import Trails, before, greater
 
 _SIMILAR_USERS = 512
 
@@ -29,9 +29,8 @@ class _Scratch(NamedTuple):
     earliest: np.ndarray  # that of the earliest which has been read
     haunts: np.ndarray
     distances: np.ndarray
-    user_table: np.ndarray
-    users: np.ndarray
-    likeness: np.ndarray
+    users: np.ndarray  # those who are like a step's user
+    likeness: np.ndarray  # how much, for every fitted user
 
 
 def describe_steps(
@@ -50,9 +49,8 @@ def describe_steps(
         earliest=np.empty(found.most, np.int64),
         haunts=np.empty((4, HABIT_STEPS), np.float32),
         distances=np.empty(found.nearest.shape[1], np.float32),
-        user_table=np.empty(2 * _SIMILAR_USERS, np.int32),
         users=np.empty(_SIMILAR_USERS, np.int64),
-        likeness=np.empty(_SIMILAR_USERS),
+        likeness=np.zeros(crowd.own_starts.shape[1], np.float32),
     )
     _describe(trails, crowd, found, steps, edges, scratch, worker, workers)
 
@@ -69,7 +67,7 @@ def _describe(
     workers: int,
 ) -> None:
     table, latest, earliest = scratch.table, scratch.latest, scratch.earliest
-    likes = scratch.user_table, scratch.users, scratch.likeness
+    users, likeness = scratch.users, scratch.likeness
     first, last = share(len(steps), worker, workers)
     for question in range(first, last):
         step, row, start = steps[question], found.rows[question], found.starts[question]
@@ -85,15 +83,15 @@ def _describe(
             n = table[slot_of(table, chosen, trails.poi[past])]
             if n >= 0:
                 add_own_visit(edges[n], step, trails, row, past, earliest[n])
-                latest[n], earliest[n] = max(latest[n], past), past
+                latest[n], earliest[n] = greater(latest[n], past), past
 
         known_haunts = list_haunts(trails, row, scratch.haunts)
         known_nearest = describe_surroundings(
             step, trails, crowd, row, found.nearest[question], scratch.distances
         )
         own_count = found.own_counts[question]
+        add_crowd(edges, step, trails, crowd, row, chosen)
         for n in range(len(chosen)):
-            add_crowd(edges[n], step, trails, crowd, row, chosen[n])
             if n >= own_count:
                 places, at = found.added_places, found.added_starts[question] + n - own_count
             else:
@@ -103,7 +101,9 @@ def _describe(
             count_nearer(edges[n], scratch.distances, known_nearest)
 
         # What a caller asks about must not change the scores of the other candidates.
-        find_likes(edges, crowd, trails.user[row], chosen[:own_count], likes)
+        alike = find_likes(edges, crowd, trails.user[row], chosen[:own_count], likeness, users)
         for n in range(len(chosen)):
-            add_arrivals(edges[n], trails, crowd, row, chosen[n], likes)
-        add_departures(step, edges, trails, crowd, row, chosen, table, likes)
+            add_arrivals(edges[n], trails, crowd, row, chosen[n], likeness)
+        add_departures(step, edges, trails, crowd, row, chosen, table, likeness)
+        for n in range(alike):
+            likeness[users[n]] = 0

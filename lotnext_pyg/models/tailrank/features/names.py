@@ -1,7 +1,12 @@
 """What each feature means, and the records that hold them.
 
 "Here" is the user's last check-in, and "now" its time. Words such as "near" and "lately" stand for weights
-that fall smoothly. Saved weights follow these orders, so a new feature goes at the end of its table.
+that fall smoothly, and such sums may be scaled by 4 or 16, as log(1 + x) hides small values. A step reads the
+user's last 1,000 check-ins, and their habits from the last 100 (300 for the asked time); totals cover all.
+The gap before a user's first check-in counts as 30 days, and an unknown distance as 100 km. "Sampled" visits
+are each other user's last 8 to a POI. ``tests/plain_features.py`` spells each feature out.
+
+Saved weights follow these orders, so a new feature goes at the end of its table.
 """
 
 import numpy as np
@@ -18,31 +23,31 @@ STEP_FEATURES = {
     "visits_here": "the user's visits here",
     "exploring": "the share of their check-ins at a POI new to them",
     "exploring_lately": "such check-ins lately",
-    "exploring_after_here": "such check-ins straight after one here",
-    "quick_moves": "the share of their gaps that are under half an hour",
+    "exploring_after_here": "those of the last 100 that came straight after one here",
+    "quick_moves": "the share of their last 100 gaps that are under half an hour",
     "quick_moves_lately": "such gaps lately",
-    "quick_exploring": "the share of their check-ins that are both quick and new",
+    "quick_exploring": "the share of their last 100 check-ins that are both quick and new",
     "today": "their check-ins in the last 12 hours",
     "typical_move": "the geometric mean of their recent moves",
     "gap_after_here": "the geometric mean of their gaps after here",
     "quick_after_here": "the share of those gaps that are quick",
-    "taste": "the geometric mean of others' visits to the POIs that they last tried",
+    "taste": "the geometric mean of others' visits to the last 20 POIs that they tried",
     "clock_sin": "1 plus the sine of the time of day",
     "clock_cos": "1 plus its cosine",
     "weekend": "whether it is Saturday or Sunday",
     "others_here": "others' visits here",
     "others_moves_here": "others' moves from here",
-    "others_quick_here": "the share of others' departures from here that were quick",
+    "others_quick_here": "the share of others' last 128 sampled departures from here that were quick",
     "others_exploring_here": "the share of them that led to a POI new to that person",
     "reach": "the distance to the 16th nearest POI that others have visited",
     "others_nearby": "others' visits to the 64 nearest",
     "outing": "the user's check-ins since their last gap of over 6 hours",
-    "active_soon": "the share of their check-ins made in the 3 hours of the day after now",
+    "active_soon": "the share of their last 100 check-ins made in the 3 hours of the day after now",
     "active_later": "the same for the 5 hours after those",
-    "stays": "the share of their check-ins that repeat the POI before",
+    "stays": "the share of their last 100 check-ins that repeat the POI before",
 }
 EDGE_FEATURES = {
-    "visits": "the user's visits to the candidate",
+    "visits": "the user's visits to the candidate, if any is among their last 1,000 check-ins",
     "share": "their share of the user's check-ins",
     "visits_day": "those within about a day",
     "visits_week": "those within about a week",
@@ -65,7 +70,7 @@ EDGE_FEATURES = {
     "moves_at_this_hour": "such moves at about this time of day",
     "moves_share": "their share of the user's moves from here",
     "moves_from_pair": "those that also followed the POI before",
-    "moves_from_previous": "moves to it from the POI before",
+    "moves_from_previous": "moves to it from the POI before, other than the last move",
     "skips": "visits two check-ins after one here",
     "moves_from_near": "moves to it from within about 150 m of here",
     "moves_from_area": "moves to it from within about 1.5 km, at about this time of day",
@@ -75,7 +80,7 @@ EDGE_FEATURES = {
     "slow_arrivals_lately": "such visits lately",
     "latest_move": "10 over how many visits here ago the last move to it was",
     "last_gap_before": "1 plus the minutes of the gap before the last visit",
-    "visits_next_day_of_week": "visits in the coming 30 hours of the week",
+    "visits_next_day_of_week": "visits in the coming 30 hours of the week, within about 6 weeks",
     "visits_this_time_lately": "visits in the coming hour of the day, within about 12 days",
     "others_visits": "others' visits to the candidate",
     "others_visitors": "how many others visited it",
@@ -84,12 +89,12 @@ EDGE_FEATURES = {
     "others_moves_share": "the share of these among their moves from here",
     "others_moves_back": "their moves from it to here",
     "others_moves_from_previous": "their moves to it from the POI before",
-    "others_quick_arrivals": "how many of their last 32 visits came quickly",
+    "others_quick_arrivals": "how many of their last 32 sampled visits came quickly",
     "others_moves_from_near": "how many came from within about 150 m of here",
-    "likes": "its latest visitors, each weighted by the places that they share with the user",
-    "likes_moves": "others' moves from here to it, weighted in that way",
+    "likes": "the people who made those visits, each weighted by the places that they share with the user",
+    "likes_moves": "others' sampled moves from here to it, weighted in that way",
     "distance": "its distance from here",
-    "distance_previous": "from the POI before",
+    "distance_previous": "its distance from the POI before",
     "distance_home": "from the user's most visited POI",
     "distance_trail": "from the nearest of the three check-ins before that",
     "onward": "1 plus the cosine of the turn from the last move",
@@ -97,13 +102,13 @@ EDGE_FEATURES = {
     "familiar_from_here": "how many of those followed one within about 300 m of here",
     "nearer": "how many of the 64 nearest POIs are nearer than it",
     "visits_outing": "the user's visits to it since their last gap of over 6 hours",
-    "visit_days": "their visits that were the last for at least 12 hours",
+    "visit_days": "their last visit, and those with no other in the next 12 hours",
     "visits_very_lately": "their visits within about 6 check-ins",
     "moves_recent": "their moves from here to it, within about 3 visits here",
-    "others_quick_moves": "others' quick moves from here to it",
+    "others_quick_moves": "others' sampled quick moves from here to it",
 }
 # These are 0 for a question that is not told the time. "Then" is the asked time, and "the wait" runs up to
-# it.
+# it. Whole weeks are taken off a wait until it is under four.
 ASKED_STEP_FEATURES = {
     "told": "1",
     "wait": "the wait in minutes",
@@ -140,7 +145,7 @@ ASKED_EDGE_FEATURES = {
     "after_like_wait_from_near": "those from within about 300 m of here",
     "after_like_wait_at_clock": "those within about 1.5 hours of that time of day",
     "from_here_at_clock": "moves from here within about 1.5 hours of that time of day",
-    "speed": "the km an hour that it would take to get there",
+    "speed": "the km an hour that it would take to get there, in the wait and a minute",
     "others_at_hour": "others' visits in that hour of the day",
     "others_at_hours": "in that hour and the one on either side",
     "others_share_at_hours": "the share of these among their visits, drawn towards an even spread",

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lotnext_pyg.jit import inner
-from lotnext_pyg.models.tailrank.candidates import index_pois, slot_of
+from lotnext_pyg.models.tailrank.candidates import slot_of
 from lotnext_pyg.models.tailrank.crowd import Counts
 from lotnext_pyg.models.tailrank.samples import (
     CAME_QUICKLY,
@@ -17,30 +17,40 @@ from lotnext_pyg.models.tailrank.samples import (
     TO,
     USER,
 )
-from lotnext_pyg.models.tailrank.tally import ANY, HOUR, MOVE, by_others
-from lotnext_pyg.models.tailrank.trails import Trails, before, fade, km
+from lotnext_pyg.models.tailrank.tally import (
+    HOUR,
+    MOVE,
+    NOBODY,
+    all_by_others,
+    by_all,
+    by_others,
+    others_in_hours,
+)
+from lotnext_pyg.models.tailrank.trails import Trails, before, fade_squared, greater, squared_km
 
 _READ = 32  # other users' latest visits to a POI
-Likes = tuple[np.ndarray, np.ndarray, np.ndarray]  # a hash table, its users, and how like this user each is
 
 
 @inner
-def add_crowd(edge: Any, step: Any, trails: Trails, crowd: Counts, row: int, poi: int) -> None:
-    user, here, hour = trails.user[row], trails.poi[row], int(trails.clock[row]) % 24
-    edge.others_visits = by_others(crowd, user, HOUR, poi, 0, ANY)
-    if edge.others_visits == 0:
-        return
-    own = crowd.starts[HOUR, poi + 1] - crowd.starts[HOUR, poi] - int(edge.others_visits)
-    edge.others_visitors = crowd.visitors[poi] - (own > 0)
-    edge.others_soon = by_others(crowd, user, HOUR, poi, hour, hour + 3)
-    if hour > 21:
-        edge.others_soon += by_others(crowd, user, HOUR, poi, 0, hour - 21)
-    edge.others_moves = by_others(crowd, user, MOVE, here, poi, poi + 1)
-    edge.others_moves_share = 100 * edge.others_moves / max(1, step.others_moves_here)
-    edge.others_moves_back = by_others(crowd, user, MOVE, poi, here, here + 1)
-    edge.others_moves_from_previous = by_others(
-        crowd, user, MOVE, trails.poi[before(trails, row, 1)], poi, poi + 1
-    )
+def add_crowd(
+    edges: np.ndarray, step: Any, trails: Trails, crowd: Counts, row: int, chosen: np.ndarray
+) -> None:
+    """Others' visits and moves. In two loops, as the processor overlaps searches of one length."""
+    user, here, previous = trails.user[row], trails.poi[row], trails.poi[before(trails, row, 1)]
+    for n in range(len(chosen)):
+        edge, poi = edges[n], chosen[n]
+        edge.others_visits = all_by_others(crowd, user, HOUR, poi)
+        edge.others_moves = by_others(crowd, user, MOVE, here, poi, poi + 1)
+        edge.others_moves_share = 100 * edge.others_moves / greater(1, step.others_moves_here)
+        edge.others_moves_from_previous = by_others(crowd, user, MOVE, previous, poi, poi + 1)
+    hour = np.int64(trails.clock[row]) % 24
+    for n in range(len(chosen)):
+        edge, poi = edges[n], chosen[n]
+        if edge.others_visits > 0:
+            visitor = NOBODY if edge.others_visits == by_all(crowd, HOUR, poi) else user
+            edge.others_visitors = crowd.visitors[poi] - (visitor != NOBODY)
+            edge.others_soon = others_in_hours(crowd, visitor, poi, hour, 3)
+            edge.others_moves_back = by_others(crowd, visitor, MOVE, poi, here, here + 1)
 
 
 @inner
@@ -50,54 +60,57 @@ def _samples(crowd: Counts, poi: int) -> tuple[int, int]:
 
 
 @inner
-def find_likes(edges: np.ndarray, crowd: Counts, user: int, chosen: np.ndarray, likes: Likes) -> None:
-    """Weigh other users by the places that they share with this one: recent and seldom visited ones most."""
-    table, users, weights = likes
+def find_likes(
+    edges: np.ndarray, crowd: Counts, user: int, chosen: np.ndarray, likeness: np.ndarray, users: np.ndarray
+) -> int:
+    """Weigh other users by the places that they share with this one: recent and seldom visited ones most.
+
+    ``likeness`` has a zero for each fitted user. Lists those that it weighs in ``users``, and returns how
+    many.
+    """
     size = 0
-    index_pois(table, users[:0])
     for n in range(len(chosen)):
         if edges[n].visits == 0 or edges[n].others_visitors == 0:
             continue
+        weight = edges[n].visits_lately / (4 * edges[n].others_visitors)
         (start, stop), left = _samples(crowd, chosen[n]), _READ
         for at in range(start, stop):
-            other = crowd.samples[at, USER]
+            other = crowd.samples[np.uintp(at), USER]
             if other == user:
                 continue
             left -= 1
             if left < 0:
                 break
-            if crowd.samples[at, FLAGS] & LATEST:
-                slot = slot_of(table, users, other)
-                if table[slot] < 0 and size < len(users):
-                    table[slot], users[size], weights[size] = size, other, 0
-                    size += 1
-                if table[slot] >= 0:
-                    weights[table[slot]] += edges[n].visits_lately / (4 * edges[n].others_visitors)
+            is_latest, is_listed = crowd.samples[np.uintp(at), FLAGS] & LATEST, likeness[np.uintp(other)] > 0
+            if size < len(users):  # with no branch on either, which would be hard to guess
+                users[size] = other
+                size += is_latest & (not is_listed)
+                is_listed = True
+            likeness[np.uintp(other)] += weight * (is_latest & is_listed)
+    return size
 
 
 @inner
-def _likeness(likes: Likes, other: int) -> float:
-    table, users, weights = likes
-    at = table[slot_of(table, users, other)]
-    return weights[at] if at >= 0 else 0.0
-
-
-@inner
-def add_arrivals(edge: Any, trails: Trails, crowd: Counts, row: int, poi: int, likes: Likes) -> None:
+def add_arrivals(edge: Any, trails: Trails, crowd: Counts, row: int, poi: int, likeness: np.ndarray) -> None:
     """Who came to the candidate, and how."""
-    (start, stop), left = _samples(crowd, poi), _READ
-    for at in range(start, stop):
+    (start, stop), left, user = _samples(crowd, poi), _READ, trails.user[row]
+    likes = from_near = np.float32(0)
+    quick = 0
+    for n in range(start, stop):
+        at = np.uintp(n)
         other, origin, flags = crowd.samples[at, USER], crowd.samples[at, FROM], crowd.samples[at, FLAGS]
-        if other == trails.user[row]:
+        if other == user:
             continue
-        left -= 1
-        if left < 0:
-            break
-        if flags & LATEST:
-            edge.likes += _likeness(likes, other)
+        likes += likeness[np.uintp(other)] * np.float32(flags & LATEST)
         if origin >= 0:
-            edge.others_quick_arrivals += (flags & CAME_QUICKLY) > 0
-            edge.others_moves_from_near += fade(km(crowd.place, origin, trails.place, row) / 0.15)
+            quick += (flags & CAME_QUICKLY) > 0
+            from_near += fade_squared(squared_km(crowd.place, np.int64(origin), trails.place, row), 0.15)
+        left -= 1
+        if left == 0:
+            break
+    edge.likes = likes
+    edge.others_quick_arrivals = quick
+    edge.others_moves_from_near = from_near
 
 
 @inner
@@ -109,7 +122,7 @@ def add_departures(
     row: int,
     chosen: np.ndarray,
     table: np.ndarray,
-    likes: Likes,
+    likeness: np.ndarray,
 ) -> None:
     """Where others went from here, and how."""
     (start, stop), departures, quick, exploring = _samples(crowd, trails.poi[row]), 0, 0.3, 0.5
@@ -121,9 +134,9 @@ def add_departures(
             break
         departures += 1
         quick, exploring = quick + ((flags & LEFT_QUICKLY) > 0), exploring + ((flags & LEFT_TO_EXPLORE) > 0)
-        n = table[slot_of(table, chosen, poi)]
+        n = table[slot_of(table, chosen, np.int64(poi))]
         if n >= 0:
-            edges[n].likes_moves += _likeness(likes, other)
+            edges[n].likes_moves += likeness[other]
             edges[n].others_quick_moves += (flags & LEFT_QUICKLY) > 0
     step.others_quick_here, step.others_exploring_here = (
         100 * quick / (departures + 1),

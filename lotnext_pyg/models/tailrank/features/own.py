@@ -3,7 +3,17 @@
 from typing import Any
 
 from lotnext_pyg.jit import inner
-from lotnext_pyg.models.tailrank.trails import QUICK_HOURS, Trails, fade, hours_since_previous, km
+from lotnext_pyg.models.tailrank.trails import (
+    QUICK_HOURS,
+    Trails,
+    fade,
+    fade_squared,
+    greater,
+    hours_apart,
+    hours_since_previous,
+    squared_km,
+    wrapped,
+)
 
 
 @inner
@@ -13,7 +23,7 @@ def add_own_visit(edge: Any, step: Any, trails: Trails, row: int, past: int, lat
     They come newest first: ``later`` is the one before, or -1.
     """
     here, first = trails.poi[row], trails.first_row[row]
-    age, lately = trails.hours[row] - trails.hours[past], 4 * fade((row - past) / 30)
+    age, lately = trails.hours[row] - trails.hours[past], 4 * fade(row - past, 30)
     if edge.visits == 0:
         edge.visits, edge.share = trails.nth_visit[past], 100 * trails.nth_visit[past] / (row - first + 1)
         edge.since_last, edge.steps_since_last = 60 * age, row - past
@@ -21,19 +31,19 @@ def add_own_visit(edge: Any, step: Any, trails: Trails, row: int, past: int, lat
         edge.is_here, edge.is_previous = past == row, row > first and trails.poi[row - 1] == trails.poi[past]
     elif trails.nth_visit[past] == edge.visits - 1:
         edge.since_second_last = 60 * age
-    edge.visits_day += fade(age / 24)
-    edge.visits_week += fade(age / 168)
-    edge.visits_month += fade(age / 720)
+    edge.visits_day += fade(age, 24)
+    edge.visits_week += fade(age, 168)
+    edge.visits_month += fade(age, 720)
     edge.visits_lately += lately
-    edge.visits_very_lately += 4 * fade((row - past) / 6)
+    edge.visits_very_lately += 4 * fade(row - past, 6)
     edge.visits_outing += row - past < step.outing
     edge.visit_days += later < 0 or trails.hours[later] - trails.hours[past] >= 12
     ahead = trails.clock[past] - trails.clock[row]
-    soon = fade((ahead + 24 * (ahead < -0.25)) / 3)
+    soon = fade(ahead + 24 if ahead < -0.25 else ahead, 3)
     edge.visits_soon += soon
     edge.visits_soon_lately += soon * lately
-    edge.visits_this_time_lately += 4 * fade((ahead + 0.2) % 24) * fade(age / 300)
-    edge.visits_next_day_of_week += 4 * (-age % 168 < 30) * fade(age / 1000)
+    edge.visits_this_time_lately += 4 * fade(wrapped(ahead + 0.2, 24), 1) * fade(age, 300)
+    edge.visits_next_day_of_week += 4 * (wrapped(-age, 168) < 30) * fade(age, 1000)
     if past < row and trails.poi[past + 1] == here:
         edge.moves_back += 1
     if past == first:
@@ -41,8 +51,7 @@ def add_own_visit(edge: Any, step: Any, trails: Trails, row: int, past: int, lat
 
     # How like the present was the step that led to this visit?
     origin, gap = past - 1, hours_since_previous(trails, past)
-    apart = abs(trails.clock[origin] - trails.clock[row])
-    same_hour = fade(min(apart, 24 - apart) / 1.5)
+    same_hour = fade(hours_apart(trails.clock[origin], trails.clock[row]), 1.5)
     edge.after_this_hour += same_hour
     edge.after_this_hour_like_today += same_hour * (
         (trails.weekday[origin] >= 5) == (trails.weekday[row] >= 5)
@@ -55,14 +64,14 @@ def add_own_visit(edge: Any, step: Any, trails: Trails, row: int, past: int, lat
     edge.slow_arrivals_lately += lately * (gap > 6)
     if edge.last_gap_before == 0:
         edge.last_gap_before = 1 + 60 * gap
-    away = km(trails.place, origin, trails.place, row)
-    edge.moves_from_near += fade(away / 0.15)
-    edge.moves_from_area += fade(away / 1.5) * same_hour
+    away = squared_km(trails.place, origin, trails.place, row)
+    edge.moves_from_near += fade_squared(away, 0.15)
+    edge.moves_from_area += fade_squared(away, 1.5) * same_hour
     previous = trails.poi[row - 1]
     if trails.poi[origin] == here:
         edge.moves += 1
-        edge.latest_move = max(edge.latest_move, 10 / (trails.nth_visit[row] - trails.nth_visit[origin]))
-        edge.moves_recent += 4 * fade((trails.nth_visit[row] - trails.nth_visit[origin]) / 3)
+        edge.latest_move = greater(edge.latest_move, 10 / (trails.nth_visit[row] - trails.nth_visit[origin]))
+        edge.moves_recent += 4 * fade(trails.nth_visit[row] - trails.nth_visit[origin], 3)
         edge.moves_lately += lately
         edge.moves_at_this_hour += 4 * same_hour
         edge.moves_share += 100 / (trails.nth_visit[row] - 1)
