@@ -13,10 +13,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	rm -rf .venv/demo
-	$(BIN)/lotnext simulate --preset city --out .venv/demo/city.txt
-	$(BIN)/lotnext train .venv/demo/city.txt --out .venv/demo/run --epochs 12
-	@echo "These figures are from a simulated city."
+	$(BIN)/python examples/demo.py
 
 test: install
 	$(BIN)/pytest -q

@@ -32,6 +32,10 @@ def run(targets: Targets) -> None:
             f"{name}: train, 1 epoch", command("train", simulated_file(preset), "--out", folder, *options)
         )
         costs.append((trained, targets.cost(f"{name}: predict, all users", command("predict", folder))))
+    direct = targets.cost(
+        f"{LARGE.checkins:,} check-ins: predict, from the file", command("predict", simulated_file(LARGE))
+    )
+    targets.under("predict from that file, MB", direct.megabytes, 6000)
     for name, small, large in zip(("train", "predict"), *costs, strict=True):
         targets.under(f"{name} on 10 times the data, times as long", large.seconds / small.seconds, 10)
         targets.under(f"{name} on 10 times the data, times the memory", large.megabytes / small.megabytes, 10)

@@ -1,6 +1,8 @@
 """Prediction from a loaded run, through the Python API and the command line."""
 
+import warnings
 from copy import copy
+from datetime import timedelta
 from itertools import cycle
 
 import polars as pl
@@ -13,6 +15,7 @@ from lotnext_pyg.models.tailrank import TailRank
 
 
 def run(targets: Targets) -> None:
+    warnings.filterwarnings("ignore", ".*cannot use the asked time")
     for preset in ("city", "gowalla"):
         table = simulate(preset)
         for kind in (LoTNext, TailRank):
@@ -31,6 +34,12 @@ def measure(targets: Targets, name: str, kind: type, table: pl.DataFrame, large:
     model, users, rows = NextPOI.load(folder, device="cpu"), cycle(night["user"]), cycle(night.iter_slices(1))
     targets.figure(f"{name}: the first prediction, s", once(lambda: model.predict(users=[next(users)])))
     report("one user's top 10, ms", 1e3 * median_seconds(lambda: model.predict(users=[next(users)]), 1), 5)
+    at = table["time"].max() + timedelta(hours=3)
+    asked = median_seconds(lambda: model.predict(users=[next(users)], at=at, new_only=True, radius_km=5), 1)
+    targets.figure(f"{name}: the same at a time, new places within 5 km, ms", 1e3 * asked)
+    place = night.select("lat", "lon").row(0)
+    placed = median_seconds(lambda: model.predict(users=[next(users)], at=at, position=place), 1)
+    targets.figure(f"{name}: the same at a time and a position, ms", 1e3 * placed)
     targets.figure(
         f"{name}: the same after a new check-in, ms",
         1e3 * median_seconds(lambda: model.predict(next(rows)), 1),

@@ -9,7 +9,7 @@ from measure import Targets, apart, once, resident_megabytes
 
 from lotnext_pyg.evaluation import rank_steps
 from lotnext_pyg.models import MODELS, model_class
-from lotnext_pyg.predictor.prepared import Prepared, prepare
+from lotnext_pyg.predictor.prepared import prepare
 from lotnext_pyg.training.trainer import Trainer
 
 # More passes of pretraining take longer, but no more memory.

@@ -1,34 +1,37 @@
 """Whole runs at the size of the paper's Gowalla, through the command line."""
 
 import json
+import os
+from pathlib import Path
 
 from inputs import scratch, simulated_file
-from measure import Targets, command
+from measure import Cost, Targets, command
+
+
+def train(name: str, *options: object) -> tuple[Cost, dict]:
+    folder = scratch(f"whole-{name}")
+    cost = command("train", simulated_file("gowalla"), "--out", folder, "--protocol", "paper", *options)
+    return cost, json.loads((folder / "metrics.json").read_text())
 
 
 def run(targets: Targets) -> None:
-    for model, options, megabytes in [("lotnext", ["--set", "max_epochs=1"], 1500), ("tailrank", [], 3000)]:
-        folder = scratch(f"whole-{model}")
-        cost = command(
-            "train",
-            simulated_file("gowalla"),
-            "--out",
-            folder,
-            "--protocol",
-            "paper",
-            "--model",
-            model,
-            *options,
+    command("train", simulated_file("city"), "--out", scratch("whole-warm"))  # compiles
+    cost, metrics = train("default")
+    targets.figure("tailrank: epochs that validation kept", metrics["epochs"])
+    targets.under("tailrank: s", cost.seconds, 80)
+    targets.under("tailrank: peak MB", cost.megabytes, 3000)
+    if real := os.environ.get("LOTNEXT_DATA"):
+        file = Path(real, "gowalla-nyc.txt.gz")
+        ours, counting = (
+            targets.cost(
+                f"real {file.name}, {model}",
+                command("train", file, "--out", scratch(f"real-{model}"), "--model", model),
+            )
+            for model in ("tailrank", "markov")
         )
-        metrics = json.loads((folder / "metrics.json").read_text())
-        targets.figure(f"{model}: epochs, with selection and refit", len(metrics["curve"]))
-        targets.figure(
-            f"{model}: an epoch, with its share of validation, s",
-            metrics["seconds"]["train"] / len(metrics["curve"]),
+        targets.under(
+            "the default command on it, times as long as markov's", ours.seconds / counting.seconds, 4
         )
-        targets.under(f"{model}: peak MB", cost.megabytes, megabytes)
-        (
-            targets.under(f"{model}: s", cost.seconds, 600)
-            if model == "tailrank"
-            else targets.figure(f"{model}: s", cost.seconds)
-        )
+    cost, _ = train("lotnext", "--model", "lotnext", "--set", "max_epochs=1")
+    targets.figure("lotnext: one epoch to select, one to refit, and the test, s", cost.seconds)
+    targets.under("lotnext: peak MB", cost.megabytes, 1500)

@@ -67,7 +67,7 @@ def test_the_papers_study(example, village_file, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
     options = "--out", tmp_path, "--models", "personal", "--seeds", 1, "--max-epochs", 1
     out = example("../benchmarks/paper.py", village_file, *options)
-    mrr = NextPOI(max_epochs=1, time_task=False).fit(village_file, "paper").metrics["test"]["mrr"]
+    mrr = NextPOI("lotnext", max_epochs=1, time_task=False).fit(village_file, "paper").metrics["test"]["mrr"]
     assert re.search(rf"w/o L._Aux.* {mrr:.4f} ", out)
     assert re.findall(r"^## Table (\d)", out, re.MULTILINE) == list("1235")
     assert sorted(file.stem[-1] for file in tmp_path.glob("figure-*.png")) == list("13456")

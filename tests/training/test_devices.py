@@ -91,7 +91,7 @@ def test_a_full_gpu_gets_advice(lotnext, village_file, monkeypatch, error):
         raise error
 
     monkeypatch.setattr("lotnext_pyg.NextPOI.fit", fail)
-    message = lotnext("train", village_file, "--out", "run", status=2)
+    message = lotnext("train", village_file, "--out", "run", "--model", "lotnext", status=2)
     assert "smaller batch size" in message
     assert str(error).splitlines()[0] in message
 

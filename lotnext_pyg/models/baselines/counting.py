@@ -17,10 +17,10 @@ from lotnext_pyg.models.state import declare_observed
 _LOOK_BACK = 5000  # the most check-ins that a step counts
 _DAY = 86_400.0
 # How a visit's time counts when the asked one is known, as chosen on validation.
-_CLOCK_HOURS = 1.0
+_CLOCK_HOURS = 2.0
 _ANY_CLOCK = 0.03
-_SHORT_GAP = 120.0
-_ANY_GAP = 0.05
+_SHORT_GAP = 30.0  # seconds
+_ANY_GAP = 0.1
 
 
 class Popular(Model):

@@ -31,7 +31,7 @@ _UNVISITED_LOG_ODDS = -1.0  # a venue with no visit, against one with a single v
 @dataclass(frozen=True, kw_only=True)
 class TailRankSettings(Settings):
     pretrained: bool = True  # start from the package's weights, which have the default `channels`
-    channels: int = 64
+    channels: int = 96
     epoch_steps: int = 50_000  # an epoch is a fresh sample of at most this many steps
     tail_boost: float = 0.05  # when ranking, odds are divided by this power of a POI's known visits
     batch_size: int = 128

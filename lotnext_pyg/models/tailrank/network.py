@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lotnext_pyg.models.tailrank.evidence import Evidence
-from lotnext_pyg.models.tailrank.features import ASKED_EDGE, ASKED_STEP, EDGE_NAMES, STEP_NAMES
+from lotnext_pyg.models.tailrank.features import EDGE_NAMES, STEP_NAMES
+from lotnext_pyg.models.tailrank.features.names import ASKED_EDGE_FEATURES, ASKED_STEP_FEATURES
 
 
 class Standardize(nn.Module):
@@ -39,14 +40,14 @@ class CandidateNetwork(nn.Module):
         half = channels // 2
         self.step_scale = Standardize(len(STEP_NAMES))
         self.edge_scale = Standardize(len(EDGE_NAMES))
-        self.asked_step_scale = Standardize(len(ASKED_STEP))
-        self.asked_edge_scale = Standardize(len(ASKED_EDGE))
+        self.asked_step_scale = Standardize(len(ASKED_STEP_FEATURES))
+        self.asked_edge_scale = Standardize(len(ASKED_EDGE_FEATURES))
         self.step = nn.Sequential(
             nn.Linear(len(STEP_NAMES), channels), nn.ReLU(), nn.Linear(channels, channels)
         )
-        self.asked_step = nn.Linear(len(ASKED_STEP), channels)
+        self.asked_step = nn.Linear(len(ASKED_STEP_FEATURES), channels)
         self.edge = nn.Linear(len(EDGE_NAMES), channels, bias=False)
-        self.asked_edge = nn.Linear(len(ASKED_EDGE), channels, bias=False)
+        self.asked_edge = nn.Linear(len(ASKED_EDGE_FEATURES), channels, bias=False)
         self.hidden = nn.Linear(channels, half)
         self.linear = nn.Linear(len(EDGE_NAMES), 1, bias=False)
         self.first_score = nn.Linear(half, 1, bias=False)
@@ -87,6 +88,8 @@ class CandidateNetwork(nn.Module):
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *arguments: Any) -> None:
         """Weights of format 1 lack the later features. With zeros for those, they score as they did."""
         if f"{prefix}edge.weight" in state and f"{prefix}asked_edge.weight" not in state:
+            self.step_scale = Standardize(len(STEP_NAMES))  # `restore` has put the shorter buffers in place
+            self.edge_scale = Standardize(len(EDGE_NAMES))
             for name, values in self.state_dict().items():
                 old = state.get(prefix + name, values[..., :0])
                 state[prefix + name] = F.pad(old, (0, values.size(-1) - old.size(-1)))
