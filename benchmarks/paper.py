@@ -93,11 +93,15 @@ def main() -> None:
     )
     write_comparison(table_2, out)
     variants = {label: {setting: False} for label, setting in ABLATIONS.items()} | {"lotnext": {}}
-    variants = {label: NextPOI(**cap, **settings) for label, settings in variants.items()}
+    variants = {label: NextPOI("lotnext", **cap, **settings) for label, settings in variants.items()}
     table_3 = compare(
         data, out, variants, seeds=args.seeds, against="lotnext", keep_histories=True, progress=True
     ).table
-    swept = {f"{name}={value}": NextPOI(**cap, **{name: value}) for name in SWEEPS for value in SWEEPS[name]}
+    swept = {
+        f"{name}={value}": NextPOI("lotnext", **cap, **{name: value})
+        for name in SWEEPS
+        for value in SWEEPS[name]
+    }
     swept = compare(
         data, out, swept, seeds=args.sweep_seeds, refit=False, keep_histories=True, progress=True
     ).runs

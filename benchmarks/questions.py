@@ -97,11 +97,13 @@ def main() -> None:
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--questions", type=int, default=600, help="The most of each kind, for each seed.")
+    parser.add_argument("--epochs", type=int, help="By default, validation chooses.")
     args, targets = parser.parse_args(), Targets()
     for file in args.files:
         data, results = prepare(file), []
         for seed in range(args.seeds):
-            run, random = fitted_catalogue(NextPOI().fit(data, seed=seed).run), np.random.default_rng(seed)
+            run = fitted_catalogue(NextPOI().fit(data, seed=seed, epochs=args.epochs).run)
+            random = np.random.default_rng(seed)
             history, steps = run.history, data.split.test.steps
             steps = steps[run.places[history.poi[steps + 1], 0].isfinite()]
             steps = steps[random.permutation(len(steps))]

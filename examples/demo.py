@@ -1,6 +1,4 @@
-"""The paper's model, TailRank and plain counting on a simulated city, then some suggestions with their
-reasons.
-"""
+"""The paper's model, TailRank and counting on a simulated city, then suggestions with their reasons."""
 
 from datetime import timedelta
 

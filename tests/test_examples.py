@@ -5,9 +5,11 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from safetensors.torch import load_file
 
 from lotnext_pyg import NextPOI
 from lotnext_pyg.datasets import Gowalla
+from lotnext_pyg.models.tailrank.network import CandidateNetwork
 from lotnext_pyg.report import metrics_table
 
 
@@ -71,3 +73,14 @@ def test_the_papers_study(example, village_file, tmp_path, monkeypatch):
     assert re.search(rf"w/o L._Aux.* {mrr:.4f} ", out)
     assert re.findall(r"^## Table (\d)", out, re.MULTILINE) == list("1235")
     assert sorted(file.stem[-1] for file in tmp_path.glob("figure-*.png")) == list("13456")
+
+
+def test_pretraining_on_any_folder(example, village, tmp_path):
+    (tmp_path / "cities").mkdir()
+    village.write_csv(tmp_path / "cities/first.csv")
+    village.drop("lat", "lon").write_parquet(tmp_path / "cities/second.parquet")
+    options = "--out", tmp_path / "weights", "--leave-out", "second", "--steps", 12_000, "--channels", 16
+    out = example("pretrain_tailrank.py", tmp_path / "cities", *options)
+    popular = NextPOI("popular").fit(village).metrics["test"]["mrr"]
+    assert float(re.search(r"second: validation MRR (0\.\d+)", out)[1]) > popular
+    CandidateNetwork(16).load_state_dict(load_file(tmp_path / "weights"))

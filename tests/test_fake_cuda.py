@@ -111,9 +111,10 @@ def test_fit_resume_predict_and_save(card, hamlet, name, tmp_path):
         return epoch(trainer, number, progress)
 
     stopped = nullcontext() if name in ("popular", "personal", "markov") else pytest.raises(InterruptedError)
+    epochs = 2 if name == "tailrank" else None  # it would not train on so little validation
     with patch.object(Trainer, "epoch", stop_in_the_second), stopped:
-        model.fit(hamlet, refit=False, out=tmp_path / "run")
-    model.fit(hamlet, refit=False, out=tmp_path / "run", resume=True)
+        model.fit(hamlet, refit=False, epochs=epochs, out=tmp_path / "run")
+    model.fit(hamlet, refit=False, epochs=epochs, out=tmp_path / "run", resume=True)
     assert all(value.is_cuda for value in model.run.model.state_dict().values())
 
     pois = model.run.ids.pois

@@ -27,9 +27,12 @@ class Stage:
     num_pois: int  # the catalogue: POIs 0 to num_pois - 1 are ranked, and any other target is a miss
     history: Checkins  # all rows; a step may read its user's rows up to itself
     steps: Tensor  # rows of `history`
+    forecasts: bool = True  # whether the steps are later than other users' fitted check-ins too
 
     def to(self, device: torch.device | str) -> "Stage":
-        return Stage(self.fitted.to(device), self.num_pois, self.history.to(device), self.steps.to(device))
+        return replace(
+            self, fitted=self.fitted.to(device), history=self.history.to(device), steps=self.steps.to(device)
+        )
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,8 @@ class Split:
     def _stage(self, scored: int) -> Stage:
         fitted, steps = self.checkins[self.part < scored], self.checkins.steps
         catalogue = self.checkins if self.protocol == "paper" else fitted
-        return Stage(fitted, catalogue.num_pois, self.checkins, steps[self.part[steps + 1] == scored])
+        steps = steps[self.part[steps + 1] == scored]
+        return Stage(fitted, catalogue.num_pois, self.checkins, steps, forecasts=self.protocol != "paper")
 
 
 def split_checkins(

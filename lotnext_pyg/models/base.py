@@ -38,6 +38,7 @@ class Model(nn.Module):
     # True if `pretrain` loads weights that already predict. Training then keeps only epochs that clearly
     # help.
     starts_trained: bool = False
+    forecasts = True  # set from the `Stage` that it is trained for
     version: ClassVar[int] = 1  # raise it when saved weights would change their meaning
     # The fitted categories are numbered from 1 to one under this, and 0 is none. `build_model` sets it.
     num_categories: int = 1

@@ -77,7 +77,7 @@ class Scored:
 
     @property
     def table(self) -> pl.DataFrame:
-        """A row for each prediction: the target's ``user, time, poi``, its ``rank`` and its ``probability``."""
+        """A row for each prediction: the target's ``user, time, poi``, ``rank`` and ``probability``."""
         targets = decode(self.history[self.steps + 1], self.ids, self.run.times.zone)
         return targets.select(
             "user",

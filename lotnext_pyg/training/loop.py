@@ -57,7 +57,7 @@ def fit(
         device: Where to train.
         seed: On a CPU, one seed gives one result.
         epochs: Fit this many; by default, validation chooses.
-        refit: Take in the validation part too. A model that starts trained just observes it.
+        refit: Take in the validation part too. A model that starts trained goes on from the chosen weights.
         with_time: In validation, tell the model each target's time.
         progress: Report each epoch on standard error.
         checkpoints: Where to keep each epoch's state.
@@ -87,19 +87,14 @@ def fit(
             if trainer.learns:
                 select = _fine_tune if trainer.model.starts_trained else _select
                 select(trainer, curve, record, with_time, progress)
-        if trainer is not None and trainer.model.starts_trained:
-            epochs = max((entry["epoch"] for entry in curve if entry["kept"]), default=0)
-            if refit:
-                weights, trainer = trainer.model.state_dict(), None
-                trainer = start("fit", split.test)
-                restore(trainer.model, weights, {})
-        elif trainer is None or refit:
-            epochs = _best_epoch(curve, kind.selection_margin) if epochs is None else epochs
+        epochs = _chosen_epoch(curve, kind.selection_margin) if epochs is None else epochs
+        if trainer is None or refit:
+            tuned = trainer.model.state_dict() if trainer and trainer.model.starts_trained else None
             trainer = None  # freed before the next is made
             trainer = start("fit", split.test if refit else split.validation)
+            if tuned is not None:
+                restore(trainer.model, tuned, {})
             _fit_epochs(trainer, range(_done(curve, "fit") + 1, epochs + 1), record, progress)
-        else:
-            epochs = _best_epoch(curve, kind.selection_margin)
     trainer.model.zero_grad()
     stage, seconds = trainer.stage.to("cpu"), time.perf_counter() - started
     return Fit(trainer.model.eval(), stage, epochs if trainer.learns else 0, curve, seconds)
@@ -135,12 +130,13 @@ def _select(trainer: Trainer, curve: Curve, record: _Record, with_time: bool, pr
 
 
 def _fine_tune(trainer: Trainer, curve: Curve, record: _Record, with_time: bool, progress: bool) -> None:
-    """Score the weights as they came, then train for as long as each epoch is clearly better than the last."""
+    """Score the weights as they came, then train. Keep an epoch that clearly beats the last one kept."""
     model, stage = trainer.model, trainer.stage
     if len(stage.steps) < _FEWEST_VALIDATION_STEPS or len(stage.fitted.steps) == 0:
         return
     steps = stage.steps[:: -(-len(stage.steps) // _MOST_VALIDATION_STEPS)]
-    while len(curve) <= model.settings.max_epochs and (not curve or curve[-1]["kept"]):
+    patience = 1 if stage.forecasts else 2  # epochs over all the steps gain more slowly
+    while len(curve) <= min(model.settings.max_epochs, _chosen_epoch(curve, 0) + patience):
         epoch = len(curve)
         loss = trainer.epoch(epoch, progress) if epoch else None
         with trainer.average.applied():
@@ -159,6 +155,11 @@ def _fine_tune(trainer: Trainer, curve: Curve, record: _Record, with_time: bool,
             },
         )
     model.load_state_dict(trainer.best)
+
+
+def _chosen_epoch(curve: Curve, margin: float) -> int:
+    kept = [entry["epoch"] for entry in curve if entry.get("kept")]
+    return max(kept) if kept else _best_epoch(curve, margin)
 
 
 def _is_clear_gain(before: Tensor, after: Tensor) -> bool:

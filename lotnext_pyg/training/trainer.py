@@ -37,6 +37,7 @@ class Trainer:
         self.model = build_model(
             kind, stage.fitted.num_users, stage.num_pois, settings, stage.fitted.num_categories
         )
+        self.model.forecasts = stage.forecasts
         self.learns = any(parameter.requires_grad for parameter in self.model.parameters())
         if self.learns and len(stage.fitted.steps) == 0 and not self.model.starts_trained:
             raise InputError(_NOTHING_TO_LEARN)

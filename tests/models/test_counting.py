@@ -1,7 +1,10 @@
+from datetime import datetime, timedelta
+
 import pytest
 import torch
 from torch.testing import assert_close
 
+from lotnext_pyg import NextPOI
 from lotnext_pyg.models import model_class
 
 
@@ -25,3 +28,24 @@ def test_scores_are_logs_of_the_counts(name, split):
                 )
         assert_close(value.exp(), expected[poi], rtol=1e-6, atol=0)
         assert poi.unique().equal(torch.arange(stage.num_pois))
+
+
+def test_markov_told_the_time_knows_morning_from_evening():
+    start = datetime(2020, 1, 6)
+    visits = [(day, 8, "gym") for day in range(20)] + [(day, 20, "bar") for day in range(20)]
+    visits += [(day, hour, "home") for day in range(20) for hour in (5, 17)]
+    rows = [
+        {"user": "a", "poi": poi, "time": start + timedelta(days=day, hours=hour)}
+        for day, hour, poi in [*sorted(visits), (20, 5, "home")]
+    ]
+    model = NextPOI("markov").fit(rows, "all")
+    answers = [model.predict(at=start + timedelta(days=20, hours=hour), k=1)["poi"][0] for hour in (8, 20)]
+    assert answers == ["gym", "bar"]
+
+
+def test_a_subclass_that_writes_only_score_is_asked_through_it(village):
+    class Newest(model_class("markov")):
+        def score(self, history, steps):
+            return torch.arange(self.num_pois).float().expand(len(steps), -1)
+
+    assert NextPOI(Newest).fit(village).predict(k=1)["poi"].n_unique() == 1

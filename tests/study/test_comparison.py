@@ -134,5 +134,5 @@ def test_tuned_settings_train(lotnext, village_file, tmp_path):
         lotnext("tune", village_file, "--out", "search", "--trials", 2, "--set", "max_epochs=1")
     )
     lotnext("train", village_file, "--out", "run", "--config", "search/best.toml")
-    assert best.pop("model") == "lotnext"
+    assert best.pop("model") == "tailrank"
     assert best.items() <= json.loads((tmp_path / "run/model/config.json").read_text())["settings"].items()

@@ -16,7 +16,9 @@ if __name__ == "__main__":
         if started is not None:
             observe = LoTNext.observe
             LoTNext.observe = lambda *given: (started.set(), observe(*given))
-        NextPOI("lotnext", device="cpu", max_epochs=3).fit(sys.argv[1], out=Path(sys.argv[2], name), resume=True)
+        NextPOI("lotnext", device="cpu", max_epochs=3).fit(
+            sys.argv[1], out=Path(sys.argv[2], name), resume=True
+        )
 
     fork = multiprocessing.get_context("fork")
 

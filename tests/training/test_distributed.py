@@ -7,11 +7,22 @@ import pytest
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-NO_DROPOUT = ["--model", "lotnext", "--set", "dropout=0.0", "--set", "poi_dropout=0.0", "--set", "output_dropout=0.0"]
+NO_DROPOUT = [
+    "--model",
+    "lotnext",
+    "--set",
+    "dropout=0.0",
+    "--set",
+    "poi_dropout=0.0",
+    "--set",
+    "output_dropout=0.0",
+]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
-@pytest.mark.parametrize("options", [NO_DROPOUT, ["--model", "tailrank", "--set", "batch_size=359", "--epochs", "2"]])
+@pytest.mark.parametrize(
+    "options", [NO_DROPOUT, ["--model", "tailrank", "--set", "batch_size=359", "--epochs", "2"]]
+)
 def test_two_processes_match_one(lotnext, village_file, tmp_path, options):
     train = ["train", village_file, "--device", "cpu", "--set", "max_epochs=2", *options, "--out"]
     alone = lotnext(*train, "one")

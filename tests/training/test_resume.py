@@ -9,6 +9,7 @@ import pytest
 
 from lotnext_pyg import InputError, LoTNext, NextPOI
 from lotnext_pyg.errors import NotFiniteError
+from lotnext_pyg.training import loop
 from lotnext_pyg.training.trainer import Trainer
 
 
@@ -34,15 +35,19 @@ def failing(monkeypatch, owner, name, error, after):
     monkeypatch.setattr(owner, name, call)
 
 
-@pytest.mark.parametrize(("model", "refit"), [("lotnext", True), ("lotnext", False), ("tailrank", True)])
-def test_interrupted_after_every_epoch(village, tmp_path, monkeypatch, model, refit):
-    epochs = len(train(village, tmp_path / "whole", model, refit=refit).metrics["curve"])
-    for _ in range(epochs - 1):
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"refit": False}, {"model": "tailrank"}, {"model": "tailrank", "settings": {"pretrained": False}}],
+)
+def test_interrupted_after_every_epoch(village, tmp_path, monkeypatch, options):
+    monkeypatch.setattr(loop, "_is_clear_gain", lambda before, after: True)
+    curve = train(village, tmp_path / "whole", **options).metrics["curve"]
+    for _ in range(sum(entry["loss"] is not None for entry in curve) - 1):
         with monkeypatch.context() as patch:
             failing(patch, Trainer, "epoch", KeyboardInterrupt, after=1)
             with pytest.raises(KeyboardInterrupt):
-                train(village, tmp_path / "run", model, refit=refit, resume=True)
-    train(village, tmp_path / "run", model, refit=refit, resume=True)
+                train(village, tmp_path / "run", resume=True, **options)
+    train(village, tmp_path / "run", resume=True, **options)
     assert result(tmp_path / "run") == result(tmp_path / "whole")
     assert not (tmp_path / "run/checkpoints").exists()
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 import torch.nn.functional as F
@@ -24,6 +24,7 @@ from lotnext_pyg.models.tailrank.objective import MISS_WEIGHT, Lesson, known_vis
 
 PRETRAINED = Path(__file__).with_name("pretrained.safetensors")
 _CALIBRATION_STEPS = 1024
+_LATEST_SHARE = 0.15  # of the check-ins, which pretrained weights go on to learn from
 _BUSIEST = 150  # the visits of a typical check-in's POI, past which a crowd is scaled down
 _UNVISITED_LOG_ODDS = -1.0  # a venue with no visit, against one with a single visit
 
@@ -41,7 +42,7 @@ class TailRankSettings(Settings):
     patience: int = 4
     # From pretrained weights, an epoch is this much shorter, and the rate this much lower.
     fine_tuning_steps: float = 0.4
-    fine_tuning_rate: float = 0.2
+    fine_tuning_rate: float = 0.6
     choices: ClassVar = {
         "batch_size": (64, 128, 256),
         "learning_rate": (0.002, 0.005, 0.01),
@@ -80,6 +81,7 @@ class TailRank(Model):
         self.counts = nn.Module()
         declare_observed(self.counts, *Counts._fields)
         self._epoch_seed = 0
+        self._earlier_crowd: Crowd | None = None  # what the present epoch's steps may know of other users
         self.starts_trained = self.settings.pretrained and self.settings.channels == TailRankSettings.channels
 
     @property
@@ -105,9 +107,24 @@ class TailRank(Model):
 
     def batches(self, fitted: Checkins) -> list[Steps]:
         self._epoch_seed = int(torch.randint(2**31, ()))
-        share = self.settings.fine_tuning_steps if self.starts_trained else 1
-        steps = _sample(fitted.steps, math.ceil(share * self.settings.epoch_steps))
-        return [Steps(fitted, batch) for batch in steps.split(self.settings.batch_size)]
+        steps, most = fitted.steps, self.settings.epoch_steps
+        if self.starts_trained:
+            steps, self._earlier_crowd = self._latest_steps(fitted) if self.forecasts else (steps, None)
+            most = math.ceil(self.settings.fine_tuning_steps * most)
+        return [Steps(fitted, batch) for batch in _sample(steps, most).split(self.settings.batch_size)]
+
+    def _latest_steps(self, fitted: Checkins) -> tuple[Tensor, Crowd | None]:
+        """The steps after a late moment, and the crowd until then: in use, others' visits are all past."""
+        cut = fitted.time.kthvalue(math.ceil((1 - _LATEST_SHARE) * len(fitted))).values
+        latest = fitted.steps[fitted.time[fitted.steps + 1] > cut]
+        if len(latest) == 0:
+            return fitted.steps, None
+        return latest, Crowd(count_crowd(fitted[fitted.time <= cut].to("cpu"), self.num_pois))
+
+    def train(self, mode: bool = True) -> Self:
+        if not mode:
+            self._earlier_crowd = None
+        return super().train(mode)
 
     def optimizer(self) -> torch.optim.Optimizer:
         optimizer = super().optimizer()
@@ -115,11 +132,12 @@ class TailRank(Model):
             optimizer.param_groups[0]["lr"] *= self.settings.fine_tuning_rate
         return optimizer
 
-    def forward(self, query: Query) -> tuple[Evidence, Tensor]:
-        """The candidates, and ``[E]``: each one's log odds against going to a POI that is none of the model's
-        own.
+    def forward(self, query: Query, crowd: Crowd | None = None) -> tuple[Evidence, Tensor]:
+        """The candidates, and ``[E]``: each one's log odds against going to any other POI.
+
+        Other users' visits are those of ``crowd``; by default, all that were observed.
         """
-        evidence = gather_evidence(query, self.crowd).to(query.steps.device)
+        evidence = gather_evidence(query, crowd or self.crowd).to(query.steps.device)
         return evidence, self.network(self._thinned(evidence) if self.uses_time else evidence)
 
     def _thinned(self, evidence: Evidence) -> Evidence:
@@ -128,8 +146,9 @@ class TailRank(Model):
         return thinned_crowd(evidence, _BUSIEST / busy) if busy > _BUSIEST else evidence
 
     def loss(self, batch: Steps) -> Tensor:
-        lesson = Lesson(batch.checkins, batch.steps, self.crowd, self._epoch_seed)
-        return lesson.loss(*self(lesson.query))
+        crowd = self._earlier_crowd or self.crowd
+        lesson = Lesson(batch.checkins, batch.steps, crowd, self._epoch_seed)
+        return lesson.loss(*self(lesson.query, crowd))
 
     def score(self, history: Checkins, steps: Tensor) -> SparseScores:
         return self._scores(Query(history, steps))
