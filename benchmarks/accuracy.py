@@ -4,6 +4,7 @@ The targets are for gowalla-nyc and foursquare-nyc.
 """
 
 import argparse
+import math
 from pathlib import Path
 from statistics import mean
 
@@ -50,7 +51,7 @@ def figures(predictor: NextPOI) -> dict[str, float]:
         own = {f"Acc@{k}": test[f"acc@{k}"] for k in (1, 5, 10)} | {
             "MRR": test["mrr"],
             "rare Acc@1": test["rare"]["acc@1"] or 0,
-            "calibration error": max(errors, default=0),
+            "calibration error": max(errors, default=math.nan),
         }
         found |= {f"told {name}" if told else name: value for name, value in own.items()}
     return found
@@ -85,7 +86,8 @@ def main() -> None:
             continue
         for told in ("", "told "):
             name = f"{told}calibration error"
-            targets.under(f"tailrank's worst {name} on {city}", means["tailrank"][name], 0.03)
+            if not math.isnan(means["tailrank"][name]):  # a small city fills no band
+                targets.under(f"tailrank's worst {name} on {city}", means["tailrank"][name], 0.03)
             if "untrained" in means:
                 best = max(means[label][f"{told}MRR"] for label in ("tailrank", "afresh") if label in means)
                 targets.at_least(

@@ -38,7 +38,8 @@ def test_markov_told_the_time_knows_morning_from_evening():
         {"user": "a", "poi": poi, "time": start + timedelta(days=day, hours=hour)}
         for day, hour, poi in [*sorted(visits), (20, 5, "home")]
     ]
-    model = NextPOI("markov").fit(rows, "all")
+    with pytest.warns(UserWarning, match="coordinates"):
+        model = NextPOI("markov").fit(rows, "all")
     answers = [model.predict(at=start + timedelta(days=20, hours=hour), k=1)["poi"][0] for hour in (8, 20)]
     assert answers == ["gym", "bar"]
 
@@ -46,6 +47,6 @@ def test_markov_told_the_time_knows_morning_from_evening():
 def test_a_subclass_that_writes_only_score_is_asked_through_it(village):
     class Newest(model_class("markov")):
         def score(self, history, steps):
-            return torch.arange(self.num_pois).float().expand(len(steps), -1)
+            return torch.arange(history.num_pois).float().expand(len(steps), -1)
 
     assert NextPOI(Newest).fit(village).predict(k=1)["poi"].n_unique() == 1

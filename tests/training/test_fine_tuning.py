@@ -108,7 +108,11 @@ def test_results_say_where_the_weights_came_from(village):
     afresh = NextPOI(device="cpu", pretrained=False, epoch_steps=128).fit(village, epochs=1)
     assert (untrained.metrics["pretrained"], afresh.metrics["pretrained"]) == (True, False)
     assert is_as_shipped(untrained.run.model)
-    assert untrained.metrics["test"]["mrr"] > afresh.metrics["test"]["mrr"]
+    shipped = load_file(PRETRAINED)["edge.weight"]
+    assert (
+        abs(torch.cosine_similarity(afresh.run.model.network.edge.weight.flatten(), shipped.flatten(), 0))
+        < 0.1
+    )
 
 
 @pytest.mark.parametrize("settings", [{"model": "lotnext"}, {"pretrained": False}])
