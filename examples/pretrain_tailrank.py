@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from lotnext_pyg import prepare, read_checkins
@@ -21,6 +21,7 @@ from lotnext_pyg.io.formats import SUFFIXES
 from lotnext_pyg.models.tailrank import TailRank, TailRankSettings
 from lotnext_pyg.models.tailrank.evidence import gather_evidence
 from lotnext_pyg.models.tailrank.model import PRETRAINED
+from lotnext_pyg.models.tailrank.network import CandidateNetwork
 from lotnext_pyg.training import track
 
 VIEW_STEPS = 64  # a batch takes this many steps from each of three views
@@ -91,7 +92,7 @@ def views(cities: list[Checkins], network: torch.nn.Module) -> Iterator[View]:
             yield view
 
 
-def pretrain(cities: list[Checkins], channels: int, steps: int) -> TailRank:
+def pretrain(cities: list[Checkins], channels: int, steps: int, start: Path | None) -> TailRank:
     if max(len(city.steps) for city in cities) < 4 * VIEW_STEPS:
         raise InputError(f"No file has the {4 * VIEW_STEPS} steps that pretraining needs")
     model = TailRank(1, 1, TailRankSettings(channels=channels))
@@ -102,8 +103,13 @@ def pretrain(cities: list[Checkins], channels: int, steps: int) -> TailRank:
         [gather_evidence(query, view.model.crowd) for query, view in zip(queries, pool, strict=True)]
     )
 
+    # Otherwise the second stage begins as noise, and the quickest cure is to switch its units off for good.
+    torch.nn.init.zeros_(model.network.summary[2].weight)
+    if start:
+        model.network.load_state_dict(load_file(start))
+
     batches = -(-steps // (VIEW_STEPS * VIEWS_A_BATCH))
-    optimizers = make_optimizers(model.network)
+    optimizers = make_optimizers(model.network, 0.3 if start else 1)
     shape = lambda done: min(1, (done + 1) / 50, 1.5 * (1 - done / batches))  # noqa: E731
     schedules = [torch.optim.lr_scheduler.LambdaLR(optimizer, shape) for optimizer in optimizers]
     for _ in track(range(batches), "Pretraining"):
@@ -119,10 +125,13 @@ def pretrain(cities: list[Checkins], channels: int, steps: int) -> TailRank:
     return model
 
 
-def make_optimizers(network: torch.nn.Module) -> list[torch.optim.Optimizer]:
-    matrices = [values for values in network.parameters() if values.dim() == 2 and len(values) > 1]
-    others = [values for values in network.parameters() if values.dim() == 1 or len(values) == 1]
-    return [Muon(matrices, 0.01, 0.03), torch.optim.AdamW(others, 0.005, weight_decay=0.0)]
+def make_optimizers(network: CandidateNetwork, rate: float) -> list[torch.optim.Optimizer]:
+    first_stage = [values for name, values in network.named_parameters() if not name.startswith("summary")]
+    matrices = [values for values in first_stage if values.dim() == 2 and len(values) > 1]
+    others = [values for values in first_stage if values.dim() == 1 or len(values) == 1]
+    # The second stage's inputs are large, so at the others' rate its ReLUs die.
+    groups = [{"params": others}, {"params": network.summary.parameters(), "lr": 0.0005}]
+    return [Muon(matrices, 0.01 * rate, 0.03), torch.optim.AdamW(groups, 0.005 * rate, weight_decay=0.0)]
 
 
 class Muon(torch.optim.Optimizer):
@@ -157,6 +166,7 @@ def main() -> None:
     )
     parser.add_argument("--channels", type=int, default=TailRankSettings().channels)
     parser.add_argument("--steps", type=int, default=1_500_000)
+    parser.add_argument("--start", type=Path, help="go on from these weights, at a lower rate")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     random.seed(args.seed)
@@ -175,7 +185,7 @@ def main() -> None:
         }
     cities = [split.checkins for name, split in splits.items() if name not in args.leave_out]
     print(f"Training on {len(cities)} files, with {sum(map(len, cities)):,} check-ins", file=sys.stderr)
-    pretrained = pretrain(cities, args.channels, args.steps)
+    pretrained = pretrain(cities, args.channels, args.steps, args.start)
     save_file(pretrained.network.state_dict(), args.out)
 
     for name in args.leave_out:
