@@ -81,6 +81,20 @@ def thinned_crowd(evidence: Evidence, share: float) -> Evidence:
     )
 
 
+def guess_sampled_features(evidence: Evidence) -> None:
+    """For a run saved without others' visits. Zeros would say that nobody like the user went there."""
+    edges = dict(zip(EDGE.names or (), evidence.edge_features.T, strict=True))
+    own_places = (edges["visits"] > 0) & (edges["others_visitors"] > 0)
+    shared = edges["visits_lately"].new_zeros(len(evidence.step_features))
+    shared.index_add_(0, evidence.question, edges["visits_lately"] * own_places / 4)
+    # As if the user were equally like each of about as many people as visit their busiest candidate.
+    people = torch.ones_like(shared).scatter_reduce_(0, evidence.question, edges["others_visitors"], "amax")
+    likeness = (shared / people)[evidence.question]
+    edges["likes"].copy_(likeness * edges["others_visitors"].clamp(max=32))
+    edges["likes_moves"].copy_(likeness * edges["others_moves"])
+    edges["others_moves_from_near"].copy_(edges["others_moves"])
+
+
 def _require_in_range(query: Query) -> None:
     """The kernels check no index."""
     if ((query.steps < 0) | (query.steps >= len(query.history))).any():

@@ -17,7 +17,12 @@ from lotnext_pyg.models.scores import Background, SparseScores
 from lotnext_pyg.models.settings import Settings
 from lotnext_pyg.models.state import declare_observed
 from lotnext_pyg.models.tailrank.crowd import Counts, Crowd, count_crowd
-from lotnext_pyg.models.tailrank.evidence import Evidence, gather_evidence, thinned_crowd
+from lotnext_pyg.models.tailrank.evidence import (
+    Evidence,
+    gather_evidence,
+    guess_sampled_features,
+    thinned_crowd,
+)
 from lotnext_pyg.models.tailrank.explain import explain_shortlist
 from lotnext_pyg.models.tailrank.network import CandidateNetwork, logsumexp_by
 from lotnext_pyg.models.tailrank.objective import MISS_WEIGHT, Lesson, known_visits
@@ -137,7 +142,11 @@ class TailRank(Model):
 
         Other users' visits are those of ``crowd``; by default, all that were observed.
         """
-        evidence = gather_evidence(query, crowd or self.crowd).to(query.steps.device)
+        crowd = crowd or self.crowd
+        evidence = gather_evidence(query, crowd)
+        if len(crowd.counts.sample_starts) == 0 and self.uses_time:
+            guess_sampled_features(evidence)
+        evidence = evidence.to(query.steps.device)
         return evidence, self.network(self._thinned(evidence) if self.uses_time else evidence)
 
     def _thinned(self, evidence: Evidence) -> Evidence:
