@@ -81,6 +81,8 @@ def view_of(city: Checkins, network: torch.nn.Module) -> View | None:
     model = TailRank(fitted.num_users, history.num_pois)
     model.network = network
     model.observe(fitted)
+    if fitted is not history and random.random() < 0.06:  # as a run that was saved without its history
+        model.drop_visits()
     return View(model, history, steps)
 
 
@@ -165,7 +167,7 @@ def main() -> None:
         "--leave-out", nargs="*", default=[], help="the names of files to score, and not train on"
     )
     parser.add_argument("--channels", type=int, default=TailRankSettings().channels)
-    parser.add_argument("--steps", type=int, default=1_500_000)
+    parser.add_argument("--steps", type=int, default=4_000_000)
     parser.add_argument("--start", type=Path, help="go on from these weights, at a lower rate")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()

@@ -1,6 +1,7 @@
 """Batches: single steps, or windows of consecutive check-ins. Both are index arithmetic on the device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -18,13 +19,13 @@ class Steps:
     checkins: Checkins
     steps: Tensor  # [N] rows
 
-    def to(self, device: torch.device | str) -> "Steps":
+    def to(self, device: torch.device | str) -> Self:
         """This batch on a device."""
-        return Steps(self.checkins.to(device), self.steps.to(device))
+        return replace(self, checkins=self.checkins.to(device), steps=self.steps.to(device))
 
-    def shard(self, index: int, count: int) -> "Steps":
+    def shard(self, index: int, count: int) -> Self:
         """One of ``count`` processes' share."""
-        return Steps(self.checkins, self.steps.tensor_split(count)[index])
+        return replace(self, steps=self.steps.tensor_split(count)[index])
 
 
 @dataclass(frozen=True)

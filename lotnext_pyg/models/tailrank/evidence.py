@@ -21,7 +21,8 @@ from lotnext_pyg.models.tailrank.features import (
     describe_asked,
     describe_steps,
 )
-from lotnext_pyg.models.tailrank.features.names import CROWD_COUNTS
+from lotnext_pyg.models.tailrank.features.names import CROWD_COUNTS, LATELY_SCALE
+from lotnext_pyg.models.tailrank.features.others import SAMPLES_READ
 from lotnext_pyg.models.tailrank.trails import Trails, trails_of
 
 _STEPS_A_THREAD = 24  # fewer are not worth waking a thread
@@ -86,11 +87,11 @@ def guess_sampled_features(evidence: Evidence) -> None:
     edges = dict(zip(EDGE.names or (), evidence.edge_features.T, strict=True))
     own_places = (edges["visits"] > 0) & (edges["others_visitors"] > 0)
     shared = edges["visits_lately"].new_zeros(len(evidence.step_features))
-    shared.index_add_(0, evidence.question, edges["visits_lately"] * own_places / 4)
+    shared.index_add_(0, evidence.question, edges["visits_lately"] * own_places / LATELY_SCALE)
     # As if the user were equally like each of about as many people as visit their busiest candidate.
     people = torch.ones_like(shared).scatter_reduce_(0, evidence.question, edges["others_visitors"], "amax")
     likeness = (shared / people)[evidence.question]
-    edges["likes"].copy_(likeness * edges["others_visitors"].clamp(max=32))
+    edges["likes"].copy_(likeness * edges["others_visitors"].clamp(max=SAMPLES_READ))
     edges["likes_moves"].copy_(likeness * edges["others_moves"])
     edges["others_moves_from_near"].copy_(edges["others_moves"])
 

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.nn.functional as F
@@ -32,6 +33,7 @@ _CALIBRATION_STEPS = 1024
 _LATEST_SHARE = 0.15  # of the check-ins, which pretrained weights go on to learn from
 _BUSIEST = 150  # the visits of a typical check-in's POI, past which a crowd is scaled down
 _UNVISITED_LOG_ODDS = -1.0  # a venue with no visit, against one with a single visit
+_LATEST_STEPS: WeakKeyDictionary[Checkins, tuple[Tensor, Crowd | None]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +65,14 @@ class TailRankSettings(Settings):
         )
 
 
+@dataclass(frozen=True)
+class TailRankBatch(Steps):
+    """Training steps, with what they may know of other users."""
+
+    crowd: Crowd | None = None  # by default, all that the model observed
+    seed: int = 0  # decides which steps are told the time, and which POIs they draw
+
+
 class TailRank(Model):
     """Scores a few hundred candidates from the evidence about each, and shares the rest among all POIs.
 
@@ -85,14 +95,12 @@ class TailRank(Model):
         self.network = CandidateNetwork(self.settings.channels)
         self.counts = nn.Module()
         declare_observed(self.counts, *Counts._fields)
-        self._epoch_seed = 0
-        self._earlier_crowd: Crowd | None = None  # what the present epoch's steps may know of other users
         self.starts_trained = self.settings.pretrained and self.settings.channels == TailRankSettings.channels
 
     @property
     def uses_time(self) -> bool:  # type: ignore[override]
         """False only for weights of format 1, which never learned to."""
-        return bool(self.network.asked_edge_scale.scale[0])
+        return not self.network.is_format_1
 
     def observe(self, fitted: Checkins) -> None:
         for name, values in count_crowd(fitted, self.num_pois).items():
@@ -108,15 +116,21 @@ class TailRank(Model):
             self.network.load_state_dict(load_file(PRETRAINED))
             return
         query = Query.of_steps(fitted, _sample(fitted.steps, _CALIBRATION_STEPS), with_time=True)
-        self.network.calibrate([self._thinned(gather_evidence(query, self.crowd))])
+        self.network.calibrate([_thinned(gather_evidence(query, self.crowd), self.crowd)])
 
-    def batches(self, fitted: Checkins) -> list[Steps]:
-        self._epoch_seed = int(torch.randint(2**31, ()))
-        steps, most = fitted.steps, self.settings.epoch_steps
+    def batches(self, fitted: Checkins) -> list[TailRankBatch]:
+        seed = int(torch.randint(2**31, ()))
+        steps = fitted.steps
+        crowd = None
+        most = self.settings.epoch_steps
         if self.starts_trained:
-            steps, self._earlier_crowd = self._latest_steps(fitted) if self.forecasts else (steps, None)
             most = math.ceil(self.settings.fine_tuning_steps * most)
-        return [Steps(fitted, batch) for batch in _sample(steps, most).split(self.settings.batch_size)]
+        if self.starts_trained and self.forecasts:
+            if fitted not in _LATEST_STEPS:
+                _LATEST_STEPS[fitted] = self._latest_steps(fitted)
+            steps, crowd = _LATEST_STEPS[fitted]
+        sampled = _sample(steps, most).split(self.settings.batch_size)
+        return [TailRankBatch(fitted, batch, crowd, seed) for batch in sampled]
 
     def _latest_steps(self, fitted: Checkins) -> tuple[Tensor, Crowd | None]:
         """The steps after a late moment, and the crowd until then: in use, others' visits are all past."""
@@ -125,11 +139,6 @@ class TailRank(Model):
         if len(latest) == 0:
             return fitted.steps, None
         return latest, Crowd(count_crowd(fitted[fitted.time <= cut].to("cpu"), self.num_pois))
-
-    def train(self, mode: bool = True) -> Self:
-        if not mode:
-            self._earlier_crowd = None
-        return super().train(mode)
 
     def optimizer(self) -> torch.optim.Optimizer:
         optimizer = super().optimizer()
@@ -144,28 +153,24 @@ class TailRank(Model):
         """
         crowd = crowd or self.crowd
         evidence = gather_evidence(query, crowd)
-        if len(crowd.counts.sample_starts) == 0 and self.uses_time:
-            guess_sampled_features(evidence)
+        if not self.network.is_format_1:
+            if len(crowd.counts.sample_starts) == 0:
+                guess_sampled_features(evidence)
+            evidence = _thinned(evidence, crowd)
         evidence = evidence.to(query.steps.device)
-        return evidence, self.network(self._thinned(evidence) if self.uses_time else evidence)
-
-    def _thinned(self, evidence: Evidence) -> Evidence:
-        """A city far busier than any in training is made to look like the busiest."""
-        busy = self.crowd.typical_visits
-        return thinned_crowd(evidence, _BUSIEST / busy) if busy > _BUSIEST else evidence
+        return evidence, self.network(evidence)
 
     def loss(self, batch: Steps) -> Tensor:
-        crowd = self._earlier_crowd or self.crowd
-        lesson = Lesson(batch.checkins, batch.steps, crowd, self._epoch_seed)
+        if not isinstance(batch, TailRankBatch):
+            batch = TailRankBatch(batch.checkins, batch.steps)
+        crowd = batch.crowd or self.crowd
+        lesson = Lesson(batch.checkins, batch.steps, crowd, batch.seed)
         return lesson.loss(*self(lesson.query, crowd))
 
     def score(self, history: Checkins, steps: Tensor) -> SparseScores:
-        return self._scores(Query(history, steps))
+        return TailRank.answer(self, Query(history, steps))  # a subclass's `answer` may call `score`
 
     def answer(self, query: Query) -> SparseScores:
-        return self._scores(query)
-
-    def _scores(self, query: Query) -> SparseScores:
         evidence, odds = self(query)
         question, count, visits = evidence.question, len(query.steps), known_visits(evidence)
         odds = odds.double() + _UNVISITED_LOG_ODDS * (visits == 0)
@@ -178,7 +183,7 @@ class TailRank(Model):
         tilted = tilted + (total - tilted_total).index_select(0, question)
         # Every POI gets an equal part of the "other" share, and a candidate its own on top.
         size = catalogue_size(self, query.history)
-        scale = math.log(MISS_WEIGHT * (size if self.uses_time else self.num_pois))
+        scale = math.log(MISS_WEIGHT * (self.num_pois if self.network.is_format_1 else size))
         value = F.softplus(tilted + scale, threshold=40)
         log_total = torch.logaddexp(total + scale, total.new_full((), math.log(size)))
         return SparseScores(
@@ -194,6 +199,12 @@ class TailRank(Model):
         for name in ("own_keys", "sample_starts", "samples"):
             setattr(self.counts, name, counts[name][:0].clone())
         vars(self).pop("crowd", None)
+
+
+def _thinned(evidence: Evidence, crowd: Crowd) -> Evidence:
+    """A city far busier than any in training is made to look like the busiest."""
+    busy = crowd.typical_visits
+    return thinned_crowd(evidence, _BUSIEST / busy) if busy > _BUSIEST else evidence
 
 
 def _sample(steps: Tensor, most: int) -> Tensor:

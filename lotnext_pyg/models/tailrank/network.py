@@ -38,6 +38,7 @@ class CandidateNetwork(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         half = channels // 2
+        self.is_format_1 = False  # such weights never learned the asked time
         self.step_scale = Standardize(len(STEP_NAMES))
         self.edge_scale = Standardize(len(EDGE_NAMES))
         self.asked_step_scale = Standardize(len(ASKED_STEP_FEATURES))
@@ -93,6 +94,8 @@ class CandidateNetwork(nn.Module):
             for name, values in self.state_dict().items():
                 old = state.get(prefix + name, values[..., :0])
                 state[prefix + name] = F.pad(old, (0, values.size(-1) - old.size(-1)))
+        if (scale := state.get(f"{prefix}asked_edge_scale.scale")) is not None:
+            self.is_format_1 = not scale.any()
         super()._load_from_state_dict(state, prefix, *arguments)
 
 

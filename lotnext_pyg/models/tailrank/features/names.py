@@ -164,3 +164,4 @@ STEP, EDGE, ASKED_STEP, ASKED_EDGE = (
 UNITS_PER_KM = 100.0
 HABIT_STEPS = 100  # the check-ins from which habits are read
 OUTING_HOURS = 6.0  # a longer gap ends an outing
+LATELY_SCALE = 4  # what `visits_lately` gives for one fresh visit

@@ -7,6 +7,7 @@ import numpy as np
 from lotnext_pyg.jit import inner
 from lotnext_pyg.models.tailrank.candidates import slot_of
 from lotnext_pyg.models.tailrank.crowd import Counts
+from lotnext_pyg.models.tailrank.features.names import LATELY_SCALE
 from lotnext_pyg.models.tailrank.samples import (
     CAME_QUICKLY,
     FLAGS,
@@ -28,7 +29,7 @@ from lotnext_pyg.models.tailrank.tally import (
 )
 from lotnext_pyg.models.tailrank.trails import Trails, before, fade_squared, greater, squared_km
 
-_READ = 32  # other users' latest visits to a POI
+SAMPLES_READ = 32  # other users' latest visits to a POI
 
 
 @inner
@@ -72,8 +73,8 @@ def find_likes(
     for n in range(len(chosen)):
         if edges[n].visits == 0 or edges[n].others_visitors == 0:
             continue
-        weight = edges[n].visits_lately / (4 * edges[n].others_visitors)
-        (start, stop), left = _samples(crowd, chosen[n]), _READ
+        weight = edges[n].visits_lately / (LATELY_SCALE * edges[n].others_visitors)
+        (start, stop), left = _samples(crowd, chosen[n]), SAMPLES_READ
         for at in range(start, stop):
             other = crowd.samples[np.uintp(at), USER]
             if other == user:
@@ -93,7 +94,7 @@ def find_likes(
 @inner
 def add_arrivals(edge: Any, trails: Trails, crowd: Counts, row: int, poi: int, likeness: np.ndarray) -> None:
     """Who came to the candidate, and how."""
-    (start, stop), left, user = _samples(crowd, poi), _READ, trails.user[row]
+    (start, stop), left, user = _samples(crowd, poi), SAMPLES_READ, trails.user[row]
     likes = from_near = np.float32(0)
     quick = 0
     for n in range(start, stop):
@@ -130,7 +131,7 @@ def add_departures(
         other, poi, flags = crowd.samples[at, USER], crowd.samples[at, TO], crowd.samples[at, FLAGS]
         if other == trails.user[row] or poi < 0:
             continue
-        if departures == 4 * _READ:
+        if departures == 4 * SAMPLES_READ:
             break
         departures += 1
         quick, exploring = quick + ((flags & LEFT_QUICKLY) > 0), exploring + ((flags & LEFT_TO_EXPLORE) > 0)

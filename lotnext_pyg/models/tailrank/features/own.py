@@ -3,6 +3,7 @@
 from typing import Any
 
 from lotnext_pyg.jit import inner
+from lotnext_pyg.models.tailrank.features.names import LATELY_SCALE
 from lotnext_pyg.models.tailrank.trails import (
     QUICK_HOURS,
     Trails,
@@ -23,7 +24,8 @@ def add_own_visit(edge: Any, step: Any, trails: Trails, row: int, past: int, lat
     They come newest first: ``later`` is the one before, or -1.
     """
     here, first = trails.poi[row], trails.first_row[row]
-    age, lately = trails.hours[row] - trails.hours[past], 4 * fade(row - past, 30)
+    age = trails.hours[row] - trails.hours[past]
+    lately = LATELY_SCALE * fade(row - past, 30)
     if edge.visits == 0:
         edge.visits, edge.share = trails.nth_visit[past], 100 * trails.nth_visit[past] / (row - first + 1)
         edge.since_last, edge.steps_since_last = 60 * age, row - past
