@@ -22,7 +22,7 @@ from lotnext_pyg.io.statistics import describe
 from lotnext_pyg.models import MODELS, Model
 from lotnext_pyg.predictor.prepared import prepare
 from lotnext_pyg.report import PAPER_TABLE_1, figures, statistics_table
-from lotnext_pyg.report.comparison import DIFFERENCE, grid, overall, write_comparison
+from lotnext_pyg.report.comparison import DIFFERENCE, grid, overall
 from lotnext_pyg.report.markup import markdown_table
 
 RIVAL = "graph-flashback"  # the paper's case studies are against this
@@ -91,7 +91,6 @@ def main() -> None:
         keep_histories=True,
         progress=True,
     )
-    write_comparison(table_2, out)
     variants = {label: {setting: False} for label, setting in ABLATIONS.items()} | {"lotnext": {}}
     variants = {label: NextPOI("lotnext", **cap, **settings) for label, settings in variants.items()}
     table_3 = compare(

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from lotnext_pyg.models import LoTNext
     from lotnext_pyg.nn import LongTailDenoiseConv, LongTailLoss
     from lotnext_pyg.predictor import NextPOI, prepare
-    from lotnext_pyg.study import check_model, compare, tune
+    from lotnext_pyg.study import backtest, check_model, compare, export_questions, tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,8 +20,10 @@ __all__ = [
     "LongTailDenoiseConv",
     "LongTailLoss",
     "NextPOI",
+    "backtest",
     "check_model",
     "compare",
+    "export_questions",
     "prepare",
     "read_checkins",
     "tune",
@@ -36,6 +38,8 @@ _MODULES = {
     "NextPOI": "predictor",
     "check_model": "study",
     "compare": "study",
+    "backtest": "study",
+    "export_questions": "study",
     "prepare": "predictor",
     "read_checkins": "io",
     "tune": "study",

@@ -4,7 +4,7 @@ from pathlib import Path
 import lotnext_pyg
 
 # A module imports only its own package, and those after it.
-ORDER = ["cli", "report", "study", "predictor", "training", "evaluation", "models", "datasets", "io", "data"]
+ORDER = ["cli", "study", "report", "predictor", "training", "evaluation", "models", "datasets", "io", "data"]
 ORDER += ["nn", "ops", "jit", "geo", "ragged", "files", "forking", "errors"]
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from lotnext_pyg.io.options import ReadingOptions
+    from lotnext_pyg.predictor import NextPOI
     from lotnext_pyg.predictor.prepared import Prepared
 
 Data = Annotated[
@@ -34,6 +35,12 @@ OwnModel = Annotated[
 Epochs = Annotated[int | None, Option(min=0, help="Fit this many; else validation chooses.")]
 Refit = Annotated[bool, Option(help="Fit on the validation part too.")]
 WithTime = Annotated[bool, Option("--with-time", help="Tell the models each target's time.")]
+LimitedHistory = Annotated[
+    bool,
+    Option(
+        "--limited-history", help="Under trajectory, read only a user's fitted rows and the present trip."
+    ),
+]
 Venues = Annotated[
     str | None, Option(metavar="FILE", help="A table of venues: poi, lat, lon, name, category, closed.")
 ]
@@ -84,6 +91,15 @@ class Reading:
         )
         return read_table(data, options, remembered, pois=self.pois, skip_bad_rows=self.skip_bad_rows)
 
+    def read_later(self, data: str, predictor: "NextPOI") -> "pl.DataFrame":
+        """Read as the run's own check-ins were, where these options do not say otherwise."""
+        from lotnext_pyg.io.options import ReadingOptions
+
+        table = self.read(data, predictor.run.remembered)
+        table = predictor.run.times.conform(table, self.skip_bad_rows)
+        ReadingOptions().attach_to(table)  # its columns are settled
+        return table
+
 
 @dataclass(frozen=True)
 class Filtering:
@@ -93,7 +109,9 @@ class Filtering:
 
 @dataclass(frozen=True)
 class Splitting(Filtering):
-    protocol: Annotated[str, Option(help="time, paper, trajectory, or all to hold nothing out.")] = "time"
+    protocol: Annotated[
+        str, Option(help="time, paper, trajectory, leave-last-out, or all to hold nothing out.")
+    ] = "time"
     validation: Annotated[str | None, Option(metavar="FILE", help="A given validation part.")] = None
     test: Annotated[
         str | None, Option(metavar="FILE", help="A given test part; DATA is then for training.")

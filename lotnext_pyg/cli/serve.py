@@ -12,6 +12,7 @@ from typer import Argument, Option
 from lotnext_pyg.cli.options import (
     AsJson,
     Device,
+    LimitedHistory,
     Overwrite,
     OwnModel,
     Reading,
@@ -38,6 +39,7 @@ def evaluate(
     later: Annotated[str | None, Argument(help="Later check-ins; by default, the held-out part.")] = None,
     ranks: Annotated[Path | None, Option(help="Write each target's rank and probability.")] = None,
     with_time: WithTime = False,
+    limited_history: LimitedHistory = False,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
     device: Device = "auto",
@@ -46,12 +48,13 @@ def evaluate(
     """Score a run again, or on later check-ins."""
     from lotnext_pyg.io.writer import format_of, write_table
     from lotnext_pyg.report import metrics_table
-    from lotnext_pyg.report.tables import TOLD_THE_TIME
+    from lotnext_pyg.report.tables import conditions_in_words
 
     require_new(ranks, overwrite)
     format_of(ranks)
     predictor, checkins = _open(run, later, reading, device, model)
-    scored, trained = predictor.score(checkins, with_time=with_time), predictor.metrics
+    scored = predictor.score(checkins, with_time=with_time, limited_history=limited_history)
+    trained = predictor.metrics
     if ranks is not None:
         write_table(scored.table, ranks)
     if as_json:
@@ -60,7 +63,7 @@ def evaluate(
         part = "later check-ins" if later else "the held-out part"
         if scored.left_out:
             part += f" ({scored.left_out:,} left out as not later)"
-        part += TOLD_THE_TIME if with_time else ""
+        part += conditions_in_words(with_time, limited_history)
         print(f"Protocol {trained['protocol']}, on {part}; {predictor.run.model.num_pois:,} POIs ranked.\n")
         print(metrics_table({trained["model"]: scored.metrics, "markov": scored.markov}))
 
@@ -122,7 +125,7 @@ def predict(
         predictor.update(venues=venues)
     with joined(predictor.device):
         table = predictor.predict(
-            None if history is None else _read_later(history, reading, predictor),
+            None if history is None else reading.read_later(history, predictor),
             users=_ids(users),
             at=at,
             position=points["position"],
@@ -168,7 +171,7 @@ def update(
             predictor.update(venues=venues)
         if data is not None:
             with suppress(NoRowsError):
-                predictor.update(_read_later(data, reading, predictor))
+                predictor.update(reading.read_later(data, predictor))
     after = predictor.run
     new_pois = "" if venues is None else f" and {len(after.ids.pois) - len(before.ids.pois):,} POIs"
     print(f"Added {len(after.history) - len(before.history):,} check-ins{new_pois} to {run}")
@@ -200,7 +203,7 @@ def _open(
     from lotnext_pyg.predictor import NextPOI
 
     predictor = NextPOI.load(run, device=device, model=model)
-    return predictor, None if data is None else _read_later(data, reading, predictor)
+    return predictor, None if data is None else reading.read_later(data, predictor)
 
 
 def _from_checkins(path: Path, reading: Reading, device: str, model: str | None) -> "NextPOI":
@@ -219,15 +222,6 @@ def _from_checkins(path: Path, reading: Reading, device: str, model: str | None)
         raise InputError(f"{model} has no pretrained weights. Make a run with `lotnext train` first")
     print(f"{path} is not a saved run, so this answers from its check-ins with no training.", file=sys.stderr)
     return predictor
-
-
-def _read_later(data: str, reading: Reading, predictor: "NextPOI") -> "pl.DataFrame":
-    from lotnext_pyg.io.options import ReadingOptions
-
-    table = reading.read(data, predictor.run.remembered)
-    table = predictor.run.times.conform(table, reading.skip_bad_rows)
-    ReadingOptions().attach_to(table)  # its columns are settled
-    return table
 
 
 def _point(given: str | None, option: str) -> tuple[float, float] | None:

@@ -11,6 +11,7 @@ from lotnext_pyg.cli.options import (
     Data,
     Device,
     Epochs,
+    LimitedHistory,
     ModelName,
     ModelSettings,
     Overwrite,
@@ -34,18 +35,22 @@ def train(
     epochs: Epochs = None,
     refit: Refit = True,
     with_time: WithTime = False,
+    limited_history: LimitedHistory = False,
     venues: Venues = None,
     seed: Seed = 0,
     device: Device = "auto",
     resume: Annotated[bool, Option("--resume", help="Go on from the folder's last checkpoint.")] = False,
     overwrite: Overwrite = False,
+    tensorboard: Annotated[Path | None, Option(metavar="FOLDER", help="Log each epoch there.")] = None,
 ) -> None:
     """Train a model, test it once, and save the run."""
     from lotnext_pyg.predictor import NextPOI
     from lotnext_pyg.report import run_summary
+    from lotnext_pyg.training import TensorBoard
     from lotnext_pyg.training.distributed import is_writer, joined, on_writer
 
     predictor = NextPOI(model, device=device, **settings.values(context))
+    callbacks = [] if tensorboard is None else [TensorBoard(tensorboard)]
     try:
         with joined(predictor.device):
             on_writer(lambda: NextPOI.check_output(out, overwrite=resume or overwrite))  # before a long read
@@ -54,12 +59,14 @@ def train(
                 epochs=epochs,
                 refit=refit,
                 with_time=with_time,
+                limited_history=limited_history,
                 venues=venues,
                 seed=seed,
                 out=out,
                 resume=resume,
                 overwrite=overwrite,
                 progress=True,
+                callbacks=callbacks,
             )
             if is_writer():
                 print(run_summary(predictor.metrics))

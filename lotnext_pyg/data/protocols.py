@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
 
 import torch
@@ -12,24 +13,42 @@ from lotnext_pyg.data.checkins import Checkins
 from lotnext_pyg.data.trips import TripRule
 from lotnext_pyg.errors import InputError
 
-TRAIN, VALIDATION, TEST, UNSCORED = range(4)
 PAPER_MIN_CHECKINS = 101
 PAPER_WINDOW = 20
 TRAJECTORY_MIN_CHECKINS = 10
 _TRIPS = TripRule(gap_hours=24)
+_SPLIT_BY_USER = ("paper", "leave-last-out")
+
+
+class Part(IntEnum):
+    """The part of a split that a check-in is in."""
+
+    TRAIN = 0
+    VALIDATION = 1
+    TEST = 2
+    UNSCORED = 3  # held out, and read as history, but no target
 
 
 @dataclass(frozen=True)
 class Stage:
-    """What a model may learn from, and the steps that it is then scored on."""
+    """What a model may learn from, and the steps that it is then scored on.
+
+    Args:
+        fitted: The check-ins to learn from.
+        num_pois: The catalogue. POIs 0 to ``num_pois - 1`` are ranked, and any other target is a miss.
+        history: All check-ins. A step may read its user's rows up to itself.
+        steps: ``[N]`` rows of ``history``, each of which comes just before a target.
+        forecasts: Whether the steps are later than other users' fitted check-ins too.
+    """
 
     fitted: Checkins
-    num_pois: int  # the catalogue: POIs 0 to num_pois - 1 are ranked, and any other target is a miss
-    history: Checkins  # all rows; a step may read its user's rows up to itself
-    steps: Tensor  # rows of `history`
-    forecasts: bool = True  # whether the steps are later than other users' fitted check-ins too
+    num_pois: int
+    history: Checkins
+    steps: Tensor
+    forecasts: bool = True
 
     def to(self, device: torch.device | str) -> "Stage":
+        """This stage on a device."""
         return replace(
             self, fitted=self.fitted.to(device), history=self.history.to(device), steps=self.steps.to(device)
         )
@@ -41,23 +60,46 @@ class Split:
 
     Users and POIs are numbered by first appearance, part by part. So those of a fitted part are always the
     lowest numbers, and no later row can change them.
+
+    Args:
+        protocol: Its name.
+        checkins: The ``M`` rows that it keeps.
+        part: ``[M]``: each row's :class:`Part`.
+        source_rows: ``[M]``: each row's place in the check-ins that were split.
+        opens_trip: ``[M]``: under ``trajectory``, whether a row is the first of its trip.
     """
 
     protocol: str
     checkins: Checkins
-    part: Tensor  # [M] TRAIN, VALIDATION, TEST or UNSCORED
-    source_rows: Tensor  # [M] each row's place in the check-ins that were split
+    part: Tensor
+    source_rows: Tensor
+    opens_trip: Tensor | None = None
 
     # A stage copies its fitted rows, so it is made on request, and not kept.
     @property
     def validation(self) -> Stage:
         """Fit on the training part, and score the validation part."""
-        return self._stage(VALIDATION)
+        return self._stage(self.is_fitted(refit=False), self._steps_to(self.part == Part.VALIDATION))
 
     @property
     def test(self) -> Stage:
         """Fit on both, and score the test part."""
-        return self._stage(TEST)
+        return self.test_stage(refit=True)
+
+    def test_stage(self, refit: bool) -> Stage:
+        """``test``; or without ``refit``, the same for a model that is fitted on the training part alone."""
+        return self._stage(self.is_fitted(refit), self._steps_to(self.is_tested(refit)))
+
+    def is_fitted(self, refit: bool) -> Tensor:
+        """``[M]``: the training part, and with ``refit`` the validation part too."""
+        return self.part <= (Part.VALIDATION if refit else Part.TRAIN)
+
+    def is_tested(self, refit: bool) -> Tensor:
+        """``[M]``: the test targets. Under ``trajectory``, their users and POIs must be fitted ones."""
+        is_target = self.part == Part.TEST
+        if self.opens_trip is None or refit:
+            return is_target
+        return is_target & _is_known(self.checkins, self.is_fitted(refit) & ~self.opens_trip)
 
     @cached_property
     def digest(self) -> str:
@@ -67,20 +109,31 @@ class Split:
             digest.update(column.contiguous().numpy().data)
         return digest.hexdigest()
 
-    def _stage(self, scored: int) -> Stage:
-        fitted, steps = self.checkins[self.part < scored], self.checkins.steps
+    def _steps_to(self, is_target: Tensor) -> Tensor:
+        return self.checkins.steps[is_target[self.checkins.steps + 1]]
+
+    def _stage(self, is_fitted: Tensor, steps: Tensor) -> Stage:
+        fitted = self.checkins[is_fitted]
         catalogue = self.checkins if self.protocol == "paper" else fitted
-        steps = steps[self.part[steps + 1] == scored]
-        return Stage(fitted, catalogue.num_pois, self.checkins, steps, forecasts=self.protocol != "paper")
+        return Stage(fitted, catalogue.num_pois, self.checkins, steps, self.protocol not in _SPLIT_BY_USER)
 
 
 def split_checkins(
     checkins: Checkins, protocol: str = "time", *, min_poi_visits: int = 0, min_user_visits: int = 0
 ) -> Split:
-    """Keep POIs, then users, with enough check-ins, and apply a protocol of ``docs/protocols.md``."""
+    """Apply a protocol of ``docs/protocols.md``.
+
+    Args:
+        checkins: All check-ins.
+        protocol: One of ``PROTOCOLS``.
+        min_poi_visits: First drop the POIs with fewer check-ins.
+        min_user_visits: Then drop the users with fewer check-ins.
+    """
     if protocol not in PROTOCOLS:
         raise InputError(f"Unknown protocol {protocol!r}: choose from {', '.join(PROTOCOLS)}")
-    rows = checkins.rows[~checkins.repeats()] if protocol in ("time", "all") else checkins.rows
+    rows = (
+        checkins.rows[~checkins.repeats()] if protocol in ("time", "all", "leave-last-out") else checkins.rows
+    )
     rows = _at_least(min_poi_visits, checkins.poi, rows, "POI", "the POI filter")
     rows = _at_least(min_user_visits, checkins.user, rows, "user", "the user filter")
     if protocol == "paper":
@@ -92,7 +145,7 @@ def split_checkins(
         trip = _TRIPS.starts(checkins[rows])
         rows = rows[_at_least(2, trip, torch.arange(len(rows)), "trip", "the 'trajectory' protocol")]
     kept = checkins if len(rows) == len(checkins) else checkins[rows]
-    return _numbered(protocol, kept, PROTOCOLS[protocol](kept), rows)
+    return _numbered(protocol, kept, PROTOCOLS[protocol](kept), rows, None)
 
 
 def given_split(checkins: Checkins, protocol: str, part: Tensor, trip: Tensor | None) -> Split:
@@ -102,17 +155,22 @@ def given_split(checkins: Checkins, protocol: str, part: Tensor, trip: Tensor | 
             f"Given test check-ins cannot go with the protocol {protocol!r}. Choose time, to score every "
             "step, or trajectory, to score the last of each trip"
         )
+    return _numbered(protocol, checkins, part, checkins.rows, trip)
+
+
+def _numbered(protocol: str, kept: Checkins, part: Tensor, rows: Tensor, trip: Tensor | None) -> Split:
+    opens_trip = None
     if protocol == "trajectory":
-        part = _last_of_trips(checkins, part, _TRIPS.starts(checkins) if trip is None else trip)
-    return _numbered(protocol, checkins, part, checkins.rows)
-
-
-def _numbered(protocol: str, kept: Checkins, part: Tensor, rows: Tensor) -> Split:
+        opens_trip, closes_trip = _ends_of_trips(_TRIPS.starts(kept) if trip is None else trip)
+        # As in STHGCN's code, a trip's first row makes no user or POI known: it is never a training target.
+        is_target = closes_trip & ~opens_trip & _is_known(kept, (part < Part.TEST) & ~opens_trip)
+        part = part.masked_fill((part == Part.TEST) & ~is_target, Part.UNSCORED)
     order = kept.time_order()
     order = order[part[order].sort(stable=True).indices]
     numbered = replace(kept, user=_renumber(kept.user, order), poi=_renumber(kept.poi, order))
     by_user = numbered.user.sort(stable=True).indices
-    return Split(protocol, numbered[by_user], part[by_user], rows[by_user])
+    opens_trip = None if opens_trip is None else opens_trip[by_user]
+    return Split(protocol, numbered[by_user], part[by_user], rows[by_user], opens_trip)
 
 
 def _paper_parts(checkins: Checkins) -> Tensor:
@@ -131,23 +189,30 @@ def _calendar_parts(*tenths: int) -> Callable[[Checkins], Tensor]:
     return parts
 
 
-def _trajectory_parts(checkins: Checkins) -> Tensor:
-    return _last_of_trips(checkins, _calendar_parts(8, 9)(checkins), _TRIPS.starts(checkins))
+def _leave_last_out_parts(checkins: Checkins) -> Tensor:
+    from_end = checkins.last_row - checkins.rows
+    has_three = checkins.last_row - checkins.first_row >= 2
+    return ((Part.TEST - from_end).clamp(min=Part.TRAIN) * has_three).to(torch.uint8)
 
 
-def _last_of_trips(checkins: Checkins, part: Tensor, trip: Tensor) -> Tensor:
-    """Of the test rows, leave scored only each trip's last with a known user and POI, if not its first."""
-    fitted = checkins[part < TEST]
-    known = torch.isin(checkins.user, fitted.user) & torch.isin(checkins.poi, fitted.poi)
-    last = torch.zeros_like(trip).scatter_reduce_(0, trip, checkins.rows * known, "amax")
-    scored = (checkins.rows == last[trip]) & (trip.bincount(known.double())[trip] > 1)
-    return part.masked_fill((part == TEST) & ~scored, UNSCORED)
+def _ends_of_trips(trip: Tensor) -> tuple[Tensor, Tensor]:
+    """``[M]`` twice: whether a row is the first of its trip, and whether it is the last."""
+    rows = torch.arange(len(trip))
+    first = torch.zeros_like(trip).scatter_reduce_(0, trip, rows, "amin", include_self=False)
+    last = torch.zeros_like(trip).scatter_reduce_(0, trip, rows, "amax")
+    return rows == first[trip], rows == last[trip]
+
+
+def _is_known(checkins: Checkins, among: Tensor) -> Tensor:
+    """``[M]``: whether a row's user, and its POI, are each ``among`` those of some rows."""
+    return torch.isin(checkins.user, checkins.user[among]) & torch.isin(checkins.poi, checkins.poi[among])
 
 
 PROTOCOLS = {
     "time": _calendar_parts(8, 9),
     "paper": _paper_parts,
-    "trajectory": _trajectory_parts,
+    "trajectory": _calendar_parts(8, 9),
+    "leave-last-out": _leave_last_out_parts,
     "all": _calendar_parts(9),
 }
 

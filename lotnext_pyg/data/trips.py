@@ -1,5 +1,6 @@
 """Trips: runs of one user's check-ins. A row's trip never depends on a later row."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -8,6 +9,8 @@ from torch import Tensor
 
 from lotnext_pyg.data.checkins import Checkins
 from lotnext_pyg.data.windows import Windows
+from lotnext_pyg.errors import InputError
+from lotnext_pyg.ragged import positions_within, ranges
 
 _STARTS: WeakKeyDictionary[Checkins, dict["TripRule", Tensor]] = WeakKeyDictionary()
 
@@ -50,3 +53,41 @@ class TripRule:
         first = torch.maximum(rows[:, :1] - count, checkins.first_row[rows[:, :1]])
         past = torch.minimum(first + torch.arange(count + rows.size(1), device=rows.device), rows[:, -1:])
         return past, past[:, None, :] < self.starts(checkins)[rows][:, :, None]
+
+
+def require_trips(protocol: str) -> None:
+    """Refuse a limited history under a protocol that has no trips."""
+    if protocol != "trajectory":
+        raise InputError(
+            f"A limited history ends at the present trip, and the protocol {protocol!r} has no trips. "
+            "Choose the protocol 'trajectory'"
+        )
+
+
+def limited_histories(
+    history: Checkins, is_fitted: Tensor, opens_trip: Tensor, steps: Tensor
+) -> Iterator[tuple[Checkins, Tensor, Tensor]]:
+    """Histories in which a step can read only its user's fitted rows and its own trip.
+
+    A user has one sequence in a history, so each of their trips goes into another.
+
+    Args:
+        history: All ``M`` check-ins.
+        is_fitted: ``[M]``.
+        opens_trip: ``[M]``: whether a row is the first of its trip.
+        steps: ``[N]`` rows of ``history``.
+
+    Yields:
+        A history, some steps as rows of it, and their positions in ``steps``.
+    """
+    trip = (opens_trip | (history.rows == history.first_row)).cumsum(0)
+    trips, trip_of_step = trip[steps].unique(return_inverse=True)
+    owner = torch.zeros_like(trips).scatter_(0, trip_of_step, history.user[steps])
+    turn = torch.from_numpy(positions_within(owner.numpy()))[trip_of_step]
+    for number in turn.unique():
+        positions = (turn == number).nonzero()[:, 0]
+        own = steps[positions]
+        ends = own + 2  # with the target, which scoring looks up
+        rows = torch.from_numpy(ranges(history.first_row[own].numpy(), ends.numpy())[0]).unique()
+        rows = rows[is_fitted[rows] | torch.isin(trip[rows], trip[own])]
+        yield history[rows].with_catalogue(history.num_pois), torch.searchsorted(rows, own), positions

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from lotnext_pyg.data import Checkins
-from lotnext_pyg.evaluation.metrics import RARE_THRESHOLD, TAIL_THRESHOLD, step_values
+from lotnext_pyg.evaluation.metrics import RARE_THRESHOLD, TAIL_THRESHOLD, frequency_groups, step_values
 
 TOP = 10
+NO_POI = -1  # in a list of suggestions that is short, or that names no POI of the catalogue
 BANDS = {"0": 0, "1-9": 1, "10-99": RARE_THRESHOLD, "100-999": TAIL_THRESHOLD, "1000+": 1000}
 _RESAMPLES = 1000
 _DRAWS_AT_ONCE = 1 << 23
@@ -18,10 +19,15 @@ _DRAWS_AT_ONCE = 1 << 23
 
 @dataclass(frozen=True)
 class Predictions:
-    """Of one run."""
+    """What one run answered on N steps.
 
-    ranks: Tensor  # [N]
-    best: Tensor  # [N, TOP] POIs
+    Args:
+        ranks: ``[N]``: each target's rank.
+        best: ``[N, TOP]``: each step's best POIs.
+    """
+
+    ranks: Tensor
+    best: Tensor
 
 
 def breakdown(
@@ -47,15 +53,15 @@ def breakdown(
         if not member.any():
             continue
         means = torch.stack([seeds[:, member].mean(0) for seeds in stacked.values()], dim=1)
-        resampled = _resampled_means(means, history.user[steps[member]])
-        baseline = list(runs).index(against)
+        differences = means - means[:, [list(runs).index(against)]]
+        resampled = _resampled_means(torch.stack([means, differences], 1), history.user[steps[member]])
         for model, (name, seeds) in enumerate(stacked.items()):
             by_seed = seeds[:, member].mean(1)
             columns = {
                 "value": by_seed.mean(0),
-                **_interval("", resampled[:, model]),
-                "difference": (means[:, model] - means[:, baseline]).mean(0),
-                **_interval("difference_", resampled[:, model] - resampled[:, baseline]),
+                **_interval("", resampled[:, 0, model]),
+                "difference": differences[:, model].mean(0),
+                **_interval("difference_", resampled[:, 1, model]),
             } | ({"seed_std": by_seed.std(0)} if len(seeds) > 1 else {})
             named = {"model": name, "seeds": len(seeds), "group": group, "n": int(member.sum())}
             for at, metric in enumerate(metrics):
@@ -63,13 +69,17 @@ def breakdown(
                     named | {"metric": metric} | {key: float(column[at]) for key, column in columns.items()}
                 )
             # Resampling users would only ever lower a coverage, so it has no interval.
-            coverage = sum(len(run.best[member].unique()) for run in runs[name]) / len(seeds) / num_pois
+            coverage = sum(_distinct_pois(run.best[member]) for run in runs[name]) / len(seeds) / num_pois
             rows.append(named | {"metric": f"coverage@{TOP}", "value": coverage})
     return rows
 
 
+def _distinct_pois(best: Tensor) -> int:
+    return len(best[best != NO_POI].unique())
+
+
 def _step_values(run: Predictions, visits: Tensor) -> dict[str, Tensor]:
-    in_tail = (visits[run.best] < TAIL_THRESHOLD).double()
+    in_tail = ((visits[run.best] < TAIL_THRESHOLD) & (run.best != NO_POI)).double()
     gains = {f"ndcg@{k}": (run.ranks <= k) / (1 + run.ranks).log2() for k in (5, TOP)}
     return (
         step_values(run.ranks) | gains | {"tail_share@1": in_tail[:, 0], f"tail_share@{TOP}": in_tail.mean(1)}
@@ -79,8 +89,9 @@ def _step_values(run: Predictions, visits: Tensor) -> dict[str, Tensor]:
 def _groups(history: Checkins, steps: Tensor, visits: Tensor) -> Iterator[tuple[str, Tensor]]:
     frequency, revisit = visits[history.poi[steps + 1]], history.revisits()[steps + 1]
     yield "all", torch.ones_like(revisit)
-    yield from {"head": frequency >= TAIL_THRESHOLD, "tail": frequency < TAIL_THRESHOLD}.items()
-    yield from {"rare": frequency < RARE_THRESHOLD, "revisit": revisit, "new": ~revisit}.items()
+    yield from frequency_groups(frequency).items()
+    yield "revisit", revisit
+    yield "new", ~revisit
     band = torch.bucketize(frequency, torch.tensor([*BANDS.values()]), right=True) - 1
     for number, name in enumerate(BANDS):
         yield f"visits {name}", band == number

@@ -28,15 +28,29 @@ def step_values(ranks: Tensor) -> dict[str, Tensor]:
     return {f"acc@{k}": (ranks <= k).double() for k in CUTOFFS} | {"mrr": 1 / ranks}
 
 
-def grouped_metrics(ranks: Tensor, visits: Tensor, tail_threshold: int = TAIL_THRESHOLD) -> dict[str, Any]:
-    """The metrics with ``head``, ``tail`` and ``rare`` apart, by each target's fitted ``visits``."""
-    return rank_metrics(ranks) | {
-        "head": rank_metrics(ranks[visits >= tail_threshold]),
-        "tail": rank_metrics(ranks[visits < tail_threshold]),
-        "rare": rank_metrics(ranks[visits < RARE_THRESHOLD]),
-        "tail_threshold": tail_threshold,
-        "unseen_share": _mean(visits == 0),
+def frequency_groups(visits: Tensor, tail_threshold: int = TAIL_THRESHOLD) -> dict[str, Tensor]:
+    """Which targets are ``head``, ``tail`` and ``rare``, by their ``[N]`` fitted visits."""
+    return {
+        "head": visits >= tail_threshold,
+        "tail": visits < tail_threshold,
+        "rare": visits < RARE_THRESHOLD,
     }
+
+
+def grouped_metrics(ranks: Tensor, visits: Tensor, tail_threshold: int = TAIL_THRESHOLD) -> dict[str, Any]:
+    """``rank_metrics``, overall and for each of the ``frequency_groups``.
+
+    Args:
+        ranks: ``[N]``: each target's rank.
+        visits: ``[N]``: each target's fitted visits.
+        tail_threshold: The visits from which a POI is in the head.
+    """
+    groups = frequency_groups(visits, tail_threshold)
+    return (
+        rank_metrics(ranks)
+        | {name: rank_metrics(ranks[member]) for name, member in groups.items()}
+        | {"tail_threshold": tail_threshold, "unseen_share": _mean(visits == 0)}
+    )
 
 
 def evaluate(

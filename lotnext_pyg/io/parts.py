@@ -4,7 +4,7 @@ import warnings
 
 import polars as pl
 
-from lotnext_pyg.data.protocols import TEST, TRAIN, VALIDATION
+from lotnext_pyg.data import Part
 from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.io.conventions import TimeConvention
 from lotnext_pyg.io.ids import conform_ids
@@ -16,11 +16,11 @@ def join_parts(train: pl.DataFrame, validation: pl.DataFrame | None, test: pl.Da
     if validation is None:
         cut = train["time"][max(0, len(train) * 9 // 10 - 1)]
         train, validation = train.filter(pl.col("time") <= cut), train.filter(pl.col("time") > cut)
-    table = train.with_columns(part=pl.lit(TRAIN, pl.UInt8))
-    for part, name, rows in ((VALIDATION, "validation", validation), (TEST, "test", test)):
+    table = train.with_columns(part=pl.lit(Part.TRAIN.value, pl.UInt8))
+    for part, name, rows in ((Part.VALIDATION, "validation", validation), (Part.TEST, "test", test)):
         rows = times.conform(rows).with_columns(
             *(conform_ids(rows[column], table[column].unique()) for column in ("user", "poi")),
-            part=pl.lit(part, pl.UInt8),
+            part=pl.lit(part.value, pl.UInt8),
         )
         rows = rows.with_columns(pl.col("time").cast(table["time"].dtype))
         _check_apart(table, rows, name)

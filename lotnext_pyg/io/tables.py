@@ -40,7 +40,8 @@ def read_columns(
     source: Any, required: tuple[str, ...], optional: tuple[str, ...], origin: str
 ) -> pl.DataFrame:
     """These columns of a file or a table in memory, which may go by any name that is usual for check-ins."""
-    frame = _read(source, origin)
+    # A file's header is found by its usual names, so the others are given those roles.
+    frame = _read(source, origin, {"user": "question"} if "question" in required else {"time": "at"})
     names = [name for name in frame.columns if name not in (LINE, SURPLUS)]
     if SURPLUS in frame and frame[SURPLUS].count():
         raise InputError(f"A row of {origin} has more cells than the table has columns")
@@ -67,14 +68,14 @@ def read_columns(
     return pl.DataFrame(columns)
 
 
-def _read(source: Any, origin: str) -> pl.DataFrame:
+def _read(source: Any, origin: str, chosen: Mapping[str, str]) -> pl.DataFrame:
     if isinstance(source, pl.DataFrame):
         return source
     if not isinstance(source, str | os.PathLike):
-        return formats.read_frame(source, {"time": "at"})
+        return formats.read_frame(source, chosen)
     if not Path(source).is_file():
         raise InputError(f"{source}, given as {origin}, is not a file")
     roles = ("user", "poi", "time", "lat")
     with suppress(InputError):
-        return formats.read_file(Path(source), {"time": "at"}, roles, None)
+        return formats.read_file(Path(source), chosen, roles, None)
     return formats.read_file(Path(source), {}, roles, None)

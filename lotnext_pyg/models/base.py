@@ -38,6 +38,7 @@ class Model(nn.Module):
     # True if `pretrain` loads weights that already predict. Training then keeps only epochs that clearly
     # help.
     starts_trained: bool = False
+    schedules_each_batch: ClassVar[bool] = False  # whether `scheduler` steps after a batch, not an epoch
     forecasts = True  # set from the `Stage` that it is trained for
     version: ClassVar[int] = 1  # raise it when saved weights would change their meaning
     # The fitted categories are numbered from 1 to one under this, and 0 is none. `build_model` sets it.
@@ -83,6 +84,14 @@ class Model(nn.Module):
         return torch.optim.AdamW(
             self.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
         )
+
+    def scheduler(self, optimizer: torch.optim.Optimizer) -> torch.optim.lr_scheduler.LRScheduler | None:
+        """A schedule for the learning rate; by default, none.
+
+        It takes a step after each epoch, or with ``schedules_each_batch`` after each batch.
+        ``ReduceLROnPlateau`` is given the epoch's training loss, as the final fit has no validation.
+        """
+        return None
 
     def explain(self, query: Query) -> list[str]:
         """In plain words, the evidence for each entry of the query's shortlist."""

@@ -1,7 +1,7 @@
 """LoTNext, from "Taming the Long Tail in Human Mobility Prediction" (Xu et al., NeurIPS 2024)."""
 
 from dataclasses import dataclass
-from typing import ClassVar, cast
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 import torch.nn.functional as F
@@ -30,6 +30,8 @@ from lotnext_pyg.nn.edge_mlp import NEGATIVE_SLOPE
 from lotnext_pyg.nn.edges import Edges
 from lotnext_pyg.nn.long_tail_loss import both_losses
 
+_TAIL_BOOSTS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0)
+
 
 @dataclass(frozen=True, kw_only=True)
 class LoTNextSettings(WindowSettings):
@@ -47,7 +49,9 @@ class LoTNextSettings(WindowSettings):
     distance_decay: float = 10.0  # beta, Eq. 3, per kilometre
     pairwise_distance: bool = True  # False is Eq. 3-4 as printed
     adjustment: float = 1.2  # tau, Eq. 9
-    tail_boost: float = 0.0  # how much of that adjustment is added when ranking
+    # How much of that adjustment is added when ranking. None is "validation", or 0 with no long-tail loss.
+    tail_boost: float | Literal["validation"] | None = None
+    refit_epochs: int = 2
     # The paper's ablations, each made by turning one of these off.
     denoise: bool = True
     long_tail_loss: bool = True
@@ -74,6 +78,10 @@ class LoTNextSettings(WindowSettings):
             raise InputError(f"The setting scorer must be one of {SCORERS}, not {self.scorer!r}")
         if self.threshold > 1:
             raise InputError("The setting threshold must lie in [0, 1]")
+
+    def ranking_choices(self) -> dict[str, tuple[Any, ...]]:
+        is_open = self.tail_boost == "validation" or (self.tail_boost is None and self.long_tail_loss)
+        return {"tail_boost": _TAIL_BOOSTS} if is_open else {}
 
 
 class LoTNext(WindowModel):
@@ -232,10 +240,12 @@ class LoTNext(WindowModel):
         return self.joint_loss(self(batch), batch.next_poi, batch.next_hour)
 
     def score_windows(self, windows: Windows) -> LinearScores:
-        head, boost = self._linear_head(), self.settings.tail_boost
-        return LinearScores(
-            self(windows), head.weight, self.long_tail.adjust(head.bias, boost) if boost else head.bias
-        )
+        head = self._linear_head()
+        bias: Tensor = head.bias
+        boost = self.settings.tail_boost
+        if isinstance(boost, float) and boost:  # it is no number until validation has chosen
+            bias = self.long_tail.adjust(bias, boost)
+        return LinearScores(self(windows), head.weight, bias)
 
     @torch.no_grad()
     def drop_visits(self) -> None:

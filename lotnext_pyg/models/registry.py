@@ -26,6 +26,7 @@ MODELS = {
     "getnext": "lotnext_pyg.models.baselines.getnext:GETNext",
     "graph-flashback": "lotnext_pyg.models.baselines.graph_flashback:GraphFlashback",
     "snpm": "lotnext_pyg.models.baselines.snpm:SNPM",
+    "sasrec": "lotnext_pyg.models.baselines.sasrec:SASRec",
 }
 
 

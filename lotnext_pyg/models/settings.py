@@ -32,6 +32,8 @@ class Settings:
     max_epochs: int = 30
     patience: int = 3  # epochs without a better validation MRR before the search stops
     average_epochs: float = 1.0  # the span of the running mean of the weights; 0 turns it off
+    # Above 0, the final fit goes on from the selected weights for this many epochs, and does not start anew.
+    refit_epochs: int = 0
     # What `lotnext tune` tries, beside the defaults.
     choices: ClassVar[dict[str, tuple[Any, ...]]] = {
         "learning_rate": (0.001, 0.003, 0.01, 0.03),
@@ -55,6 +57,13 @@ class Settings:
         for name, rule in _rules(kind).items():
             object.__setattr__(self, name, rule.checked(getattr(self, name)))
         self.require_positive("learning_rate", "max_epochs", "patience")
+
+    def ranking_choices(self) -> dict[str, tuple[Any, ...]]:
+        """Settings that are left for validation to choose after training, each with the values to try.
+
+        The first value is the plain one. The last that costs no validation MRR against it is taken.
+        """
+        return {}
 
     def require_positive(self, *names: str) -> None:
         for name in names:

@@ -42,6 +42,14 @@ def restore(model: Model, weights: Mapping[str, Tensor], observed: Mapping[str, 
     model.load_state_dict({key: values for key, values in weights.items() if key not in apart})
 
 
+@torch.no_grad()
+def copy_parameters(weights: Mapping[str, Tensor], model: Model) -> None:
+    """Start a model from the weights of one that had fewer users and POIs. Rows for the others stay new."""
+    for name, parameter in model.named_parameters():
+        if name in weights:
+            parameter[tuple(slice(size) for size in weights[name].shape)] = weights[name]
+
+
 def with_weights_of(model: Model, num_users: int, num_pois: int) -> Model:
     """A new model of this size, with a copy of the weights, that has observed nothing."""
     with torch.random.fork_rng([]):

@@ -21,7 +21,7 @@ from lotnext_pyg.models import UserVectors
 from lotnext_pyg.models.state import rebuilt, with_weights_of
 from lotnext_pyg.predictor import venues
 from lotnext_pyg.predictor.personal import without_borrowed_places
-from lotnext_pyg.predictor.run import CONTEXT, FITTED, Run, known_numbers
+from lotnext_pyg.predictor.run import Run, RunPart, known_numbers
 
 
 def updated(run: Run, source: Source) -> Run:
@@ -34,10 +34,10 @@ def updated(run: Run, source: Source) -> Run:
     if newly_personal.any():
         history = without_borrowed_places(history, newly_personal)
     history, old_row = history.merged(new)
-    run = replace(wider, history=history, part=F.pad(run.part, (0, 1), value=CONTEXT)[old_row])
+    run = replace(wider, history=history, part=F.pad(run.part, (0, 1), value=RunPart.CONTEXT)[old_row])
     if not (run.model.open_catalogue and run.whole):
         return run
-    run = replace(run, part=torch.full_like(run.part, FITTED), fitted_until=float(history.time.max()))
+    run = replace(run, part=torch.full_like(run.part, RunPart.FITTED), fitted_until=float(history.time.max()))
     return _recounted(run, len(run.ids.users), len(run.ids.pois))
 
 
@@ -85,7 +85,7 @@ def without_users(run: Run, users: Any) -> Run:
         gone = as_tensor(is_gone).nonzero()[:, 0]
     leaving = torch.isin(run.history.user, gone)
     history, part, theirs = run.history[~leaving], run.part[~leaving], run.history[leaving]
-    if run.whole and not (part == FITTED).any():
+    if run.whole and not (part == RunPart.FITTED).any():
         raise InputError("That would forget every fitted user. Delete the run instead")
 
     # A POI that nobody else visited may be someone's home.
@@ -103,7 +103,7 @@ def without_users(run: Run, users: Any) -> Run:
         categories = categories[categories >= run.model.num_categories]
     run = _without(replace(run, places=places, history=history, part=part), gone, private, categories)
     if run.whole:
-        run = replace(run, fitted_until=float(history.time[part == FITTED].max()))
+        run = replace(run, fitted_until=float(history.time[part == RunPart.FITTED].max()))
         run = _recounted(run, run.model.num_users, run.model.num_pois)
     else:
         run = replace(run, model=rebuilt(run.model, run.device))
@@ -126,7 +126,7 @@ def without_history(run: Run) -> Run:
     elif (
         private.any() or run.personal.any() or rare.any()
     ):  # what the model observed may hold their coordinates too
-        fitted = run.located(history[run.part == FITTED])
+        fitted = run.located(history[run.part == RunPart.FITTED])
         position = fitted.position.masked_fill((private | run.personal)[fitted.poi, None], torch.nan)
         category = fitted.category.masked_fill(rare[fitted.category], 0)
         model.cpu().observe(replace(fitted, position=position, category=category))
@@ -174,7 +174,7 @@ def _without(run: Run, users: Tensor, is_private_poi: Tensor, categories: Tensor
 
 def _recounted(run: Run, num_users: int, num_pois: int) -> Run:
     """The same weights in a new model of this size, which observes the fitted check-ins."""
-    fitted = run.history if (run.part == FITTED).all() else run.history[run.part == FITTED]
+    fitted = run.history if (run.part == RunPart.FITTED).all() else run.history[run.part == RunPart.FITTED]
     model = with_weights_of(run.model, num_users, num_pois)
     model.observe(run.located(fitted))
     return replace(run, model=model.to(run.device).eval(), visits=fitted.visits(len(run.ids.pois)))

@@ -31,7 +31,7 @@ from lotnext_pyg.predictor.questions import Asking
 from lotnext_pyg.predictor.run import Run
 from lotnext_pyg.predictor.suggest import suggest
 from lotnext_pyg.predictor.wrapping import wrapped
-from lotnext_pyg.training import choose_device
+from lotnext_pyg.training import Callback, choose_device
 from lotnext_pyg.training.distributed import on_writer
 
 _CHANGING = threading.Lock()  # or one of two updates at once would be lost
@@ -60,7 +60,13 @@ class NextPOI:
         self._revisions: dict[Path, bytes] = {}  # of each folder, when it was last read or written
 
     @property
+    def is_fitted(self) -> bool:
+        """Whether it was fitted or loaded, and so can predict."""
+        return self._run is not None
+
+    @property
     def run(self) -> Run:
+        """The trained model, with its ids and check-ins."""
         require_own_threads()
         if self._run is None:
             raise InputError("The model has not been fitted: call fit, or NextPOI.load")
@@ -81,6 +87,7 @@ class NextPOI:
         epochs: int | None = None,
         refit: bool = True,
         with_time: bool = False,
+        limited_history: bool = False,
         venues: Source | None = None,
         seed: int = 0,
         min_poi_visits: int = 0,
@@ -89,6 +96,7 @@ class NextPOI:
         resume: bool = False,
         overwrite: bool = False,
         progress: bool = False,
+        callbacks: Iterable[Callback] = (),
     ) -> Self:
         """Train, and score the protocol's test part once.
 
@@ -100,6 +108,8 @@ class NextPOI:
             epochs: By default, validation chooses. With 0, a pretrained model only counts the check-ins.
             refit: Take in the validation part too, once it has served.
             with_time: Tell the model each target's time when it is validated and tested.
+            limited_history: Under ``trajectory``, a test step reads only its user's fitted check-ins and
+                its own trip.
             venues: A table of venues, as for ``update``. It plays no part in training or in the test.
             seed: On a CPU, one seed gives one result.
             min_poi_visits: First drop the POIs with fewer check-ins.
@@ -108,6 +118,7 @@ class NextPOI:
             resume: Go on from that folder's checkpoint.
             overwrite: Replace the run that is there.
             progress: Report each epoch on standard error.
+            callbacks: Functions that are each given an ``Epoch`` when it ends, such as ``TensorBoard``.
         """
         if resume and (out is None or overwrite):
             raise InputError("resume needs the run's folder as out, and cannot go with overwrite")
@@ -130,15 +141,16 @@ class NextPOI:
             epochs=epochs,
             refit=refit,
             with_time=with_time,
+            limited_history=limited_history,
             venues=venues,
         )
         if venues is not None:  # so that a fault in it is found before the training
             conform_ids(read_places(venues, remembered=data.reading)["poi"], data.ids.pois)
-        if out is None:
-            self._run = experiment.run(progress)
-        else:
-            self._run, revision = experiment.run_in(Path(out), resume=resume, progress=progress)
-            self._remember(out, revision)
+        folder = None if out is None else Path(out)
+        outcome = experiment.run(folder, resume=resume, progress=progress, callbacks=[*callbacks])
+        self._run = outcome.run
+        if folder is not None:
+            self._remember(folder, outcome.revision)
         self._is_new = True
         if with_time:
             note_ignored_time(self.run.model)
@@ -171,26 +183,35 @@ class NextPOI:
         predictor._run = run
         return predictor
 
-    def evaluate(self, checkins: Source | None = None, *, with_time: bool = False) -> dict[str, Any]:
+    def evaluate(
+        self, checkins: Source | None = None, *, with_time: bool = False, limited_history: bool = False
+    ) -> dict[str, Any]:
         """Metrics on later check-ins, or on the held-out part. ``"markov"`` holds the baseline's.
 
         Args:
             checkins: Those that are not later than the fitted ones are left out, and ``"left_out"`` counts
                 them.
             with_time: Tell the model, and the baseline, each target's time.
+            limited_history: On the held-out part under ``trajectory``, a step reads only its user's fitted
+                check-ins and its own trip.
         """
-        return self.score(checkins, with_time=with_time).summary
+        return self.score(checkins, with_time=with_time, limited_history=limited_history).summary
 
-    def score(self, checkins: Source | None = None, *, with_time: bool = False) -> scoring.Scored:
-        """As ``evaluate``.
+    def score(
+        self, checkins: Source | None = None, *, with_time: bool = False, limited_history: bool = False
+    ) -> scoring.Scored:
+        """As ``evaluate``, whose arguments it takes, but for each step.
 
-        The result's ``table`` has each target's ``user, time, poi, rank, probability``.
+        Returns:
+            An object whose ``table`` has each target's ``user, time, poi, rank, probability``.
         """
         if with_time:
             note_ignored_time(self.run.model)
         if checkins is not None:
+            if limited_history:
+                raise InputError("A limited history is for the held-out trips, and not for later check-ins")
             return scoring.later(self.run, checkins, with_time)
-        scored = scoring.held_out(self.run, with_time)
+        scored = scoring.held_out(self.run, with_time, limited_history)
         if len(scored.steps) == 0:
             raise InputError(
                 "The run has no held-out check-ins: it was trained on all, updated since, or saved without "

@@ -47,7 +47,8 @@ def prepare(
 
     Args:
         checkins: Anything that ``read_checkins`` takes. What is already prepared stays as it is.
-        protocol: ``"time"``, ``"paper"``, ``"trajectory"`` or ``"all"``; see ``docs/protocols.md``.
+        protocol: ``"time"``, ``"paper"``, ``"trajectory"``, ``"leave-last-out"`` or ``"all"``; see
+            ``docs/protocols.md``.
         validation: A given validation part.
         test: A given test part. ``checkins`` is then the training part.
         min_poi_visits: First drop the POIs with fewer check-ins.
@@ -73,7 +74,8 @@ def prepare(
     if test is not None and len(split.test.steps) == 0:
         raise InputError(
             "No check-in of the test part can be scored: each is the first of its user or, under the "
-            "'trajectory' protocol, has no known check-in before it in its trip. If the file holds only "
+            "'trajectory' protocol, no known user's trip of two or more ends at a known POI. If the file "
+            "holds only "
             "targets, as STHGCN's test_sample.csv does, train on the whole sample.csv with no --test"
         )
     return Prepared(

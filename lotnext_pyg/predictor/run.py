@@ -1,6 +1,7 @@
 """A trained model with all that prediction needs."""
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
@@ -23,9 +24,14 @@ from lotnext_pyg.predictor.personal import find_personal, is_elsewhere, own_plac
 from lotnext_pyg.predictor.venues import described_by_checkins
 from lotnext_pyg.ragged import ranges
 
-# What a row of the history is to the model: counted or learned from, a test target, or only read.
-PARTS = ("fitted", "test", "context")
-FITTED, TEST, CONTEXT = range(len(PARTS))
+
+class RunPart(IntEnum):
+    """What a row of a run's history is to the model."""
+
+    FITTED = 0  # counted, or learned from
+    TEST = 1  # a test target
+    CONTEXT = 2  # only read
+    TRIP_START = 3  # the same, and the first of a held-out trip
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,7 +46,7 @@ class Run:
     visits: Tensor  # [POIs] fitted check-ins
     venues: pl.DataFrame  # a row for each POI; see `venues.SCHEMA`
     history: Checkins
-    part: Tensor  # [M] of PARTS
+    part: Tensor  # [M] of RunPart
     whole: bool  # whether the history has every fitted row
     fitted_until: float  # the time of the last fitted row
     times: TimeConvention
@@ -116,7 +122,7 @@ class Run:
 
     def taking_in(self, source: Source) -> tuple[Checkins, "Run"]:
         """Later check-ins, and this run with their users and POIs added. Its history stays as it is."""
-        table = self._conformed(source)
+        table = self.conformed(source)
         new, ids = self._numbered(table)
         places, personal = self.places_with(new, ids)
         venues = described_by_checkins(self.venues, table, ids.pois)
@@ -135,9 +141,10 @@ class Run:
 
         What they leave unsaid about a known POI is filled in.
         """
-        return self._numbered(self._conformed(source))
+        return self._numbered(self.conformed(source))
 
-    def _conformed(self, source: Source) -> pl.DataFrame:
+    def conformed(self, source: Source) -> pl.DataFrame:
+        """Later check-ins as a checked table, with this run's kinds of time and id."""
         table = self.times.conform(read_table(source, ReadingOptions(), self.remembered))
         return table.with_columns(
             conform_ids(table["user"], self.ids.users), conform_ids(table["poi"], self.ids.pois)

@@ -20,7 +20,7 @@ from lotnext_pyg.io.writer import table_bytes
 from lotnext_pyg.models import MODELS, Model, build_model, model_class, model_name
 from lotnext_pyg.models.state import observed_state, restore
 from lotnext_pyg.predictor.personal import find_personal
-from lotnext_pyg.predictor.run import PARTS, Run
+from lotnext_pyg.predictor.run import Run, RunPart
 from lotnext_pyg.predictor.venues import SCHEMA, padded
 from lotnext_pyg.training.checkpoints import tensor_bytes
 
@@ -36,6 +36,7 @@ HISTORY = "history/checkins.parquet"
 REQUIRED = (CONFIG, WEIGHTS, METRICS, USERS, CATALOGUE, CATEGORIES)
 PRIVATE = (OBSERVED, HISTORY)  # a run of format 1 has its observed data among the weights
 _PIECE_ROWS = 1 << 16
+_PARTS = pl.Enum([part.name.lower() for part in RunPart])
 
 
 def run_to_files(run: Run) -> dict[str, bytes]:
@@ -78,7 +79,7 @@ def _history_bytes(run: Run) -> bytes:
 
     def piece(start: int, size: int = _PIECE_ROWS) -> pl.DataFrame:
         rows = slice(start, start + size)
-        part = pl.Series(PARTS, dtype=pl.Enum(PARTS)).gather(run.part[rows].numpy())
+        part = _PARTS.categories.cast(_PARTS).gather(run.part[rows].numpy())
         return decode(run.history[rows], run.ids, run.times.zone).with_columns(part=part)
 
     schema, buffer = piece(0, 1).schema, io.BytesIO()
@@ -111,7 +112,7 @@ def run_from_files(
     if HISTORY in files:
         table = pl.read_parquet(io.BytesIO(files[HISTORY]))
     else:
-        types = {"user": ids.users.dtype, "time": pl.Datetime("us"), "part": pl.Enum(PARTS)}
+        types = {"user": ids.users.dtype, "time": pl.Datetime("us"), "part": _PARTS}
         table = pl.DataFrame(schema=dict(catalogue.select("poi", "lat", "lon").schema) | types)
     history, rows = encode(table, ids)
     places = torch.stack([as_tensor(catalogue[name]) for name in ("lat", "lon")], dim=1)

@@ -3,7 +3,6 @@
 import torch
 
 from lotnext_pyg.data import Stage
-from lotnext_pyg.data.protocols import TEST, VALIDATION
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.models import Model
 from lotnext_pyg.models.state import rebuilt
@@ -18,7 +17,7 @@ _ADVICE = "Make its layers in __init__, and keep all its state in parameters and
 def wrapped(model: Model, data: Prepared, stage: Stage, device: torch.device, epochs: int, seed: int) -> Run:
     """The run holds a copy of the model, made as opening a saved run would make it."""
     split, stage = data.split, stage.to("cpu")
-    fitted_rows = [int((split.part < scored).sum()) for scored in (VALIDATION, TEST)]
+    fitted_rows = [int(split.is_fitted(refit).sum()) for refit in (False, True)]
     if len(stage.fitted) not in fitted_rows or not stage.history.poi.equal(split.checkins.poi):
         raise InputError("The stage must be data.split.test or data.split.validation")
     if (model.num_users, model.num_pois) != (stage.fitted.num_users, stage.num_pois):
@@ -34,7 +33,7 @@ def wrapped(model: Model, data: Prepared, stage: Stage, device: torch.device, ep
         raise InputError(f"A saved run would score differently from this model. {_ADVICE}")
     refit = len(stage.fitted) == fitted_rows[1]
     experiment = Experiment(data, type(model), model.settings, device, seed=seed, epochs=epochs, refit=refit)
-    return experiment.tested(Fit(copy, stage, epochs, curve=[], seconds=0.0))
+    return experiment.tested(Fit(model=copy, stage=stage, epochs=epochs, curve=[], seconds=0.0)).run
 
 
 @torch.no_grad()

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from lotnext_pyg.evaluation import TAIL_THRESHOLD
 from lotnext_pyg.evaluation.calibration import WELL_FILLED, Band
+from lotnext_pyg.report.tables import METRIC_NAMES, conditions_in_words
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#e07b1a", "#8a94a0"
 COLORS = (BLUE, ORANGE, "#3a9b78", GREY, "#8d5fb0", "#c44e52")
@@ -128,6 +130,20 @@ def accuracy_by_frequency(table: pl.DataFrame) -> Figure:
     for one, (metric, name) in zip(axes, {"acc@1": "Acc@1", "mrr": "MRR"}.items(), strict=True):
         grouped_bars(one, table, metric, bands)
         one.set(xlabel="The target's fitted visits", ylabel=name)
+    legend(axes[0])
+    return figure
+
+
+def accuracy_over_time(table: pl.DataFrame) -> Figure:
+    """Each model's Acc@1 and MRR in each period of a backtest."""
+    figure, axes = panels(2, height=3.4)
+    told = conditions_in_words(table["with_time"].any())
+    for one, metric in zip(axes, ("acc@1", "mrr"), strict=True):
+        for model, color in zip(table.partition_by("model"), COLORS, strict=False):
+            starts = model["start"].dt.replace_time_zone(None)
+            one.plot(starts, model[metric], ".-", color=color, label=model["model"][0])
+        one.set(xlabel="The start of the period", ylabel=METRIC_NAMES[metric] + told, ylim=(0, None))
+        one.xaxis.set_major_formatter(ConciseDateFormatter(one.xaxis.get_major_locator()))
     legend(axes[0])
     return figure
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+from dataclasses import replace
 from typing import Any
 
 import jinja2
@@ -14,7 +15,7 @@ from lotnext_pyg.errors import InputError
 from lotnext_pyg.evaluation import TAIL_THRESHOLD
 from lotnext_pyg.evaluation.breakdown import TOP, Predictions, breakdown
 from lotnext_pyg.evaluation.calibration import calibration
-from lotnext_pyg.evaluation.ranks import StepResults, predict_steps
+from lotnext_pyg.evaluation.ranks import StepResults
 from lotnext_pyg.files import write_file
 from lotnext_pyg.models import LoTNext, Model, model_name
 from lotnext_pyg.models.baselines.counting import Markov, Personal, Popular
@@ -24,6 +25,7 @@ from lotnext_pyg.predictor.run import Run, known_numbers
 from lotnext_pyg.predictor.scoring import held_out
 from lotnext_pyg.report import figures
 from lotnext_pyg.report.comparison import comparison_tables
+from lotnext_pyg.report.tables import conditions_in_words
 
 _TRAIL = 30
 
@@ -40,6 +42,9 @@ def write_report(predictor: NextPOI, path: str | os.PathLike[str], *, user: Any 
     templates.filters["shown"] = format
     page = templates.get_template("page.html").render(
         metrics=run.metrics,
+        conditions=conditions_in_words(
+            run.metrics.get("with_time", False), run.metrics.get("limited_history", False)
+        ),
         settings=run.model.settings.to_json(),
         tail={
             "pois": tail.double().mean(),
@@ -63,13 +68,14 @@ def _image(figure: Figure) -> str:
 
 
 def _accuracy(run: Run) -> dict[str, Any] | None:
-    if len(steps := held_out(run).steps) == 0:
+    test = held_out(run, limited_history=run.metrics.get("limited_history", False))
+    if len(steps := test.steps) == 0:
         return None
-    with_time, name = run.metrics.get("with_time", False), run.metrics["model"]
+    with_time = run.metrics.get("with_time", False)
+    name = run.metrics["model"]
 
     def results(model: Model, told: bool) -> StepResults:
-        found = predict_steps(model, run.history.to(run.device), steps.to(run.device), TOP, told)
-        return StepResults(*(part.cpu() for part in found))
+        return replace(test, run=replace(run, model=model), with_time=told, top=TOP).results
 
     own = {told: results(run.model, told) for told in sorted({False, with_time, run.model.uses_time})}
     baselines = {model_name(kind): run.counting(kind).to(run.device) for kind in (Markov, Personal, Popular)}

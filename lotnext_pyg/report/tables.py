@@ -33,7 +33,6 @@ PAPER_TABLE_1 = {
         ),
     }.items()
 }
-TOLD_THE_TIME = ", told each target's time"
 _METRICS = {"acc@1": "Acc@1", "acc@5": "Acc@5", "acc@10": "Acc@10", "acc@20": "Acc@20", "mrr": "MRR"}
 METRIC_NAMES = _METRICS | {
     "ndcg@5": "NDCG@5",
@@ -42,6 +41,15 @@ METRIC_NAMES = _METRICS | {
     "tail_share@10": "Tail share of the top 10",
     "coverage@10": "Coverage of the top 10",
 }
+
+
+def conditions_in_words(with_time: bool, limited_history: bool = False) -> str:
+    """What a figure was told, or not shown, as clauses to follow its heading."""
+    clauses = {
+        ", told each target's time": with_time,
+        ", reading only the user's fitted check-ins and the present trip": limited_history,
+    }
+    return "".join(clause for clause, holds in clauses.items() if holds)
 
 
 def statistics_table(columns: Mapping[str, Mapping[str, Any]]) -> str:
@@ -71,17 +79,29 @@ def metrics_table(results: Mapping[str, Mapping[str, Any]]) -> str:
     return _aligned(rows, labels=2)
 
 
+def backtest_table(rows: Sequence[Mapping[str, Any]]) -> str:
+    """The rows of a backtest, under a heading that says how they were scored."""
+    lines = [["Period from", "Model", "Steps", *_METRICS.values()]]
+    for row in rows:
+        figures = (f"{row[key]:.4f}" for key in _METRICS)
+        lines.append([f"{row['start']:%Y-%m-%d %H:%M}", row["model"], f"{row['n']:,}", *figures])
+    told = conditions_in_words(rows[0]["with_time"])
+    return f"Each period is scored{told}, and then taken in.\n\n{_aligned(lines, labels=2)}"
+
+
 def run_summary(metrics: Mapping[str, Any]) -> str:
     """A run's protocol, counts and test figures, beside the ``markov`` baseline's."""
     counts, test = metrics["counts"], metrics["test"]
     start = {True: ", from pretrained weights", False: ", from scratch"}[metrics.get("pretrained", False)]
     start = start if metrics["epochs"] or metrics.get("pretrained") else ""
-    told = TOLD_THE_TIME if metrics.get("with_time") else ""
+    told = conditions_in_words(metrics.get("with_time", False), metrics.get("limited_history", False))
     heading = (
         f"Protocol {metrics['protocol']}: {counts['users']:,} users, {counts['pois']:,} POIs, "
         f"{counts['checkins']:,} check-ins. Fitted {counts['fitted']:,} for {metrics['epochs']} "
         f"epochs{start}."
     )
+    for name, value in metrics.get("chosen_settings", {}).items():
+        heading += f" Validation chose {name}={value}."
     if held_out := counts["checkins"] - counts["fitted"]:
         heading += (
             f"\n{held_out:,} check-ins were held out. To train on everything, use --protocol all"

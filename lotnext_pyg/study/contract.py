@@ -11,7 +11,7 @@ import torch
 from lotnext_pyg.models import Model
 from lotnext_pyg.models.state import observed_state
 from lotnext_pyg.predictor import NextPOI
-from lotnext_pyg.predictor.run import FITTED, Run
+from lotnext_pyg.predictor.run import Run, RunPart
 from lotnext_pyg.predictor.scoring import held_out
 from lotnext_pyg.study.training_checks import trains_as_it_evaluates, untrained_parameters
 from lotnext_pyg.training.checkpoints import tensor_bytes
@@ -57,7 +57,7 @@ def check_model(model: str | type[Model], *, epochs: int = 20, device: str = "cp
         )
         _require(first == second, "gives two results for one seed: its weights differ")
         _require(random[0].predict().equals(random[1].predict()), "gives two results for one seed")
-    fitted = predictor.run.on_device[(predictor.run.part == FITTED).to(predictor.device)]
+    fitted = predictor.run.on_device[(predictor.run.part == RunPart.FITTED).to(predictor.device)]
     untrained = untrained_parameters(predictor.run.model, fitted)
     _require(not untrained, f"never gives a gradient to {', '.join(untrained)}. Use them, or freeze them")
     _require(

@@ -35,14 +35,27 @@ def tune(
 ) -> dict[str, Any]:
     """Search the model's ``choices`` with Optuna, and return the settings with the best validation MRR.
 
-    The first trial is the defaults. ``out`` gets ``best.toml`` and ``trials.csv``. Called again, it goes on
-    until there are ``trials`` in all. ``fixed`` settings are not searched. ``splitting`` is as for
-    ``compare``.
+    The first trial is the defaults. Called again, it goes on until there are ``trials`` in all.
+
+    Args:
+        checkins: Anything that ``read_checkins`` takes, or what ``prepare`` returned.
+        out: A folder for ``best.toml``, ``trials.csv``, and Optuna's own journal of the search.
+        model: A model's name, ``package.module:Class``, or the class.
+        trials: How many settings to try, in all.
+        fixed: Settings that are not searched.
+        seed: Of the search, and of each trial's training.
+        device: Where to train.
+        progress: Report each trial on standard error.
+        splitting: ``protocol``, ``validation``, ``test`` and the filters, as for ``NextPOI.fit``.
     """
     with needs_extra("tune"):
         import optuna
+        from optuna.storages.journal import JournalFileBackend
 
-    kind, fixed, on, out = model_class(model), fixed or {}, choose_device(device), Path(out)
+    kind = model_class(model)
+    fixed = fixed or {}
+    on = choose_device(device)
+    out = Path(out)
     defaults = settings_for(kind, fixed).to_json()
     choices = {
         name: _distinct([defaults[name], *map(as_json, values)])
@@ -72,35 +85,39 @@ def tune(
         except NotFiniteError:
             return 0.0
 
-    # The list of trials is the whole record. Each proposal follows from it, so resuming changes nothing.
-    record = out / "trials.json"
-    done: list[dict[str, Any]] = json.loads(record.read_bytes()) if record.exists() else []
-    # Optuna takes only scalars, so it chooses among positions.
-    space = {
-        name: optuna.distributions.CategoricalDistribution(range(len(values)))
-        for name, values in choices.items()
-    }
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    while len(done) < trials:
-        sampler = optuna.samplers.TPESampler(seed=(seed + len(done)) % 2**32, n_startup_trials=6)
-        study = optuna.create_study(direction="maximize", sampler=sampler)
-        study.add_trials(
-            optuna.trial.create_trial(
-                params={name: choices[name].index(value) for name, value in trial["settings"].items()},
-                distributions=dict(space),
-                value=trial["mrr"],
-            )
-            for trial in done
-        )
-        positions = study.ask(dict(space)).params if done else dict.fromkeys(choices, 0)
-        settings = {name: choices[name][position] for name, position in positions.items()}
-        known = [trial["mrr"] for trial in done if trial["settings"] == settings]
-        done.append({"settings": settings, "mrr": known[0] if known else score(settings)})
-        write_file(record, json.dumps(done))
-        if progress:
-            print(f"Trial {len(done)}: validation MRR {done[-1]['mrr']:.4f} with {settings}", file=sys.stderr)
+    # Optuna takes only scalars, so each value goes by its spelling in TOML.
+    spelled = {name: {_as_toml(value): value for value in values} for name, values in choices.items()}
 
-    best = max(done, key=lambda trial: trial["mrr"])
+    def objective(trial: optuna.Trial) -> float:
+        settings = {
+            name: values[trial.suggest_categorical(name, [*values])] for name, values in spelled.items()
+        }
+        known = [past["mrr"] for past in done if past["settings"] == settings]
+        mrr = known[0] if known else score(settings)
+        if progress:
+            print(f"Trial {len(done) + 1}: validation MRR {mrr:.4f} with {settings}", file=sys.stderr)
+        return mrr
+
+    done: list[dict[str, Any]] = []
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    storage = optuna.storages.JournalStorage(JournalFileBackend(str(out / "optuna.log")))
+    study = optuna.create_study(study_name="tune", storage=storage, direction="maximize", load_if_exists=True)
+    while True:
+        done = [
+            {"settings": {name: spelled[name][text] for name, text in past.params.items()}, "mrr": past.value}
+            for past in study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
+        ]
+        if len(done) >= trials:
+            break
+        if not done:
+            study.enqueue_trial({name: next(iter(values)) for name, values in spelled.items()})
+        # Seeded by the count of trials, so that a search that was stopped proposes what a whole one would.
+        study.sampler = optuna.samplers.TPESampler(
+            seed=(seed + len(done)) % 2**32, n_startup_trials=6, constant_liar=False
+        )
+        study.optimize(objective, n_trials=1)
+
+    best: dict[str, Any] = max(done, key=lambda trial: trial["mrr"])
     chosen = kind.settings_class.of(fixed | best["settings"])
     found = {name: getattr(chosen, name) for name in fixed | best["settings"]}
     lines = [f"{name} = {_as_toml(as_json(value))}" for name, value in found.items()]

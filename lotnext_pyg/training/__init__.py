@@ -1,8 +1,9 @@
 """The one training loop."""
 
 from lotnext_pyg.training.averaging import WeightAverage
+from lotnext_pyg.training.callbacks import Callback, Epoch, TensorBoard
 from lotnext_pyg.training.devices import choose_device
 from lotnext_pyg.training.loop import Fit, fit
 from lotnext_pyg.training.progress import track
 
-__all__ = ["Fit", "WeightAverage", "choose_device", "fit", "track"]
+__all__ = ["Callback", "Epoch", "Fit", "TensorBoard", "WeightAverage", "choose_device", "fit", "track"]

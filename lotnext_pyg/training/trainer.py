@@ -1,12 +1,14 @@
 """One model on one stage: its epochs, and all the state that they change."""
 
+import warnings
 from collections import defaultdict
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from lotnext_pyg.data import Stage
 from lotnext_pyg.errors import InputError, NotFiniteError
@@ -15,7 +17,7 @@ from lotnext_pyg.models.state import restore
 from lotnext_pyg.training.averaging import WeightAverage
 from lotnext_pyg.training.distributed import SharedLoss, process
 from lotnext_pyg.training.progress import track
-from lotnext_pyg.training.replay import CudaCapture, Replayed, Step
+from lotnext_pyg.training.replay import CudaCapture, Replayed
 
 _NOTHING_TO_LEARN = "Nothing to learn from: no user has two check-ins in the part to be fitted"
 
@@ -33,7 +35,8 @@ class Trainer:
         state: dict[str, Tensor] | None = None,
     ) -> None:
         torch.manual_seed(seed)
-        self.stage, self.device = stage.to(device), device
+        self.stage = stage.to(device)
+        self.device = device
         self.model = build_model(
             kind, stage.fitted.num_users, stage.num_pois, settings, stage.fitted.num_categories
         )
@@ -53,10 +56,14 @@ class Trainer:
         self.model.to(device)
         self.best = groups["best"]  # the state of the best epoch so far
         self.best_ranks = groups["validation"].get("ranks", torch.empty(0))
+        self.losses: list[float] = []  # of each epoch so far
+        self.learning_rate: float | None = None  # at the start of the latest epoch
         if self.learns:
             self.average = WeightAverage(self.model)
             self.shared = SharedLoss(self.model) if process()[1] > 1 else None
-            self._gradients = _gradient_step(self.model, device, self.shared)
+            replays = device.type == "cuda" and self.model.replayable and self.shared is None
+            backward = partial(_backward, self.model, self.shared, replays)
+            self._backward = Replayed(backward, CudaCapture(device)) if replays else backward
         if state is not None:
             self._resume(groups)
 
@@ -64,10 +71,14 @@ class Trainer:
     def optimizer(self) -> torch.optim.Optimizer:
         return self.model.optimizer()
 
-    def keep_as_best(self, ranks: Tensor | None = None) -> None:
+    @cached_property
+    def scheduler(self) -> LRScheduler | None:
+        return self.model.scheduler(self.optimizer)
+
+    def keep_as_best(self, ranks: Tensor) -> None:
         """Remember the present weights, and their validation ranks."""
         self.best = {name: value.clone() for name, value in self.model.state_dict().items()}
-        self.best_ranks = torch.empty(0) if ranks is None else ranks
+        self.best_ranks = ranks
 
     def epoch(self, number: int, progress: bool) -> float:
         """Train on every batch once, and return the mean loss."""
@@ -76,21 +87,30 @@ class Trainer:
         self.model.train()
         batches = self.model.batches(self.stage.fitted)
         total = torch.zeros((), device=self.device)
+        scheduler = self.scheduler  # made first, as it may set the rate
+        self.learning_rate = float(self.optimizer.param_groups[0]["lr"])
         with self.shared.epoch() if self.shared else nullcontext():
             for batch in track(batches, f"Epoch {number}", show=progress):
                 total += self.step(batch)
                 self.average.update(self.model.settings.average_epochs * len(batches))
+                if scheduler and self.model.schedules_each_batch:
+                    scheduler.step()
         # Checked once an epoch, as reading a loss makes a GPU wait.
         if not all(values.isfinite().all() for values in (total, *self.average.means)):
             raise NotFiniteError(f"The loss is not finite in epoch {number}. Try a lower learning_rate")
-        return total.item() / len(batches)
+        self.losses.append(total.item() / len(batches))
+        if scheduler and not self.model.schedules_each_batch:
+            _advance(scheduler, self.losses[-1])
+        return self.losses[-1]
 
     def step(self, batch: Any) -> Tensor:
-        loss = self._gradients(batch)
+        """Update the weights from one batch, and return its loss."""
+        loss = self._backward(batch)
         self.optimizer.step()
         return loss
 
     def state_dict(self) -> dict[str, Tensor]:
+        """All that going on from here needs."""
         moments = self.optimizer.state_dict()["state"]
         groups = {
             "model": self.model.state_dict(),
@@ -103,6 +123,7 @@ class Trainer:
                 if value is not None
             },
             "average": self.average.state_dict(),
+            "epochs": {"losses": torch.tensor(self.losses, dtype=torch.float64)},
             "random": {"cpu": torch.get_rng_state()}
             | ({"cuda": torch.cuda.get_rng_state(self.device)} if self.device.type == "cuda" else {}),
         }
@@ -117,21 +138,29 @@ class Trainer:
             moments[int(index)][name] = value
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
         self.average.load_state_dict(groups["average"])
+        self.losses = groups["epochs"].get("losses", torch.empty(0)).tolist()
+        if self.scheduler:  # taken through its steps again, as its state may hold functions
+            past = [0.0] * self.average.updates if self.model.schedules_each_batch else self.losses
+            with warnings.catch_warnings(action="ignore"):  # torch expects an update before each
+                for loss in past:
+                    _advance(self.scheduler, loss)
         torch.set_rng_state(groups["random"]["cpu"])
         if self.device.type == "cuda" and "cuda" in groups["random"]:
             torch.cuda.set_rng_state(groups["random"]["cuda"], self.device)
 
 
-def _gradient_step(model: Model, device: torch.device, shared: SharedLoss | None) -> Step:
-    """A function that sets the gradients for a batch, and returns its loss."""
-    replay = device.type == "cuda" and model.replayable and shared is None
+def _backward(model: Model, shared: SharedLoss | None, is_replayed: bool, batch: Any) -> Tensor:
+    """Set the gradients for a batch, and return its loss."""
+    model.zero_grad(set_to_none=not is_replayed)  # a CUDA graph writes to the tensors that it captured
+    if shared is not None:
+        return shared(batch)
+    loss = model.loss(batch)
+    loss.backward()
+    return loss.detach()
 
-    def step(batch: Any) -> Tensor:
-        model.zero_grad(set_to_none=not replay)  # a graph writes to the tensors that it was captured with
-        if shared is not None:
-            return shared(batch)
-        loss = model.loss(batch)
-        loss.backward()
-        return loss.detach()
 
-    return Replayed(step, CudaCapture(device)) if replay else step
+def _advance(scheduler: LRScheduler, loss: float) -> None:
+    if isinstance(scheduler, ReduceLROnPlateau):
+        scheduler.step(loss)
+    else:
+        scheduler.step()

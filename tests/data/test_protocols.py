@@ -3,9 +3,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from lotnext_pyg import InputError, LoTNext, read_checkins
-from lotnext_pyg.data import VISITS, TripRule, transition_graph, user_poi_graph
-from lotnext_pyg.data.protocols import TEST, TRAIN, UNSCORED, VALIDATION
+from lotnext_pyg import InputError, LoTNext, NextPOI, read_checkins
+from lotnext_pyg.data import VISITS, Part, TripRule, transition_graph, user_poi_graph
 from lotnext_pyg.io.encoding import decode, split_table
 from lotnext_pyg.predictor.prepared import prepare
 
@@ -31,7 +30,10 @@ def test_paper_counts_on_real_data(real_data, name, counts):
 def test_paper_parts():
     split, ids = split_table(trails(short="a" * 100, long="b" * 139 + "c"), "paper")
     # 139 steps: 111 fitted, of which 11 validate; one whole window of the other 28.
-    assert split.part.tolist() == [TRAIN] * 101 + [VALIDATION] * 11 + [TEST] * 20 + [UNSCORED] * 8
+    assert (
+        split.part.tolist()
+        == [Part.TRAIN] * 101 + [Part.VALIDATION] * 11 + [Part.TEST] * 20 + [Part.UNSCORED] * 8
+    )
     assert split.validation.steps.tolist() == list(range(100, 111))
     assert split.test.steps.tolist() == list(range(111, 131))
     assert (ids.users.to_list(), ids.pois.to_list(), split.validation.num_pois) == (["long"], ["b", "c"], 2)
@@ -40,7 +42,7 @@ def test_paper_parts():
 def test_time_cuts_the_calendar_and_ranks_only_earlier_pois():
     table = trails(u="aaaaaaaabc", v="aaaaaaaaab")
     split, _ = split_table(pl.concat([table, table]).sort("time"), "time")
-    assert split.part.tolist() == ([TRAIN] * 8 + [VALIDATION, TEST]) * 2
+    assert split.part.tolist() == ([Part.TRAIN] * 8 + [Part.VALIDATION, Part.TEST]) * 2
     assert (split.validation.num_pois, split.test.num_pois, split.checkins.num_pois) == (1, 2, 3)
 
 
@@ -82,7 +84,7 @@ def test_graphs_count_visits_and_moves():
 def test_test_rows_change_no_graph_weight_or_frequency(village, protocol):
     split, ids = split_table(village, protocol)
     kept = decode(split.checkins, ids, "UTC")
-    held_out = pl.lit(pl.Series((split.part >= TEST).numpy()))
+    held_out = pl.lit(pl.Series((split.part >= Part.TEST).numpy()))
     changed = kept.with_columns(
         poi=pl.when(held_out).then(pl.col("poi").filter(held_out).first() + "x").otherwise("poi"),
         lat=pl.col("lat") + held_out,
@@ -137,7 +139,7 @@ def test_a_given_split_and_its_trips_stand():
     prepared = prepare(train, "trajectory", validation=validation, test=test)
     assert (len(prepared.split.validation.fitted), len(prepared.split.test.fitted)) == (4, 6)
     assert len(prepared.split.checkins) == 14
-    assert scored(prepared) == [("u", "b", 8), ("u", "c", 99)]
+    assert scored(prepared) == [("u", "b", 8)]  # trip y ends at a new POI, and z has one row
     assert len(scored(prepare(train, test=test))) == 7
 
     with pytest.raises(InputError, match="2 of the 2 test check-ins are also in an earlier part"):
@@ -152,11 +154,39 @@ def test_a_given_split_and_its_trips_stand():
             prepare(train, test=test, **options)
 
 
+def test_a_trips_target_must_be_known_from_a_fitted_row_that_opens_no_trip():
+    train = at_hours([("u", poi, hour, "t") for hour, poi in enumerate(["opener", "a"])])
+    validation = at_hours([("u", "a", 5, "v"), ("u", "late", 6, "v")])
+    ends = enumerate(["a", "late", "opener"])
+    test = at_hours(
+        [("u", poi, 10 + 2 * n + nth, end) for n, end in ends for nth, poi in enumerate(["a", end])]
+    )
+    prepared = prepare(train, "trajectory", validation=validation, test=test)
+    assert scored(prepared) == [("u", "a", 11), ("u", "late", 13)]
+    assert prepared.split.test_stage(refit=False).steps.equal(prepared.split.test.steps[:1])
+    assert NextPOI("markov").fit(prepared, refit=False).metrics["test"]["n"] == 1
+
+
+def test_the_published_benchmarks_targets(real_data):
+    train, validation, test = (real_data / f"getnext-nyc/{name}.csv.gz" for name in ("train", "val", "test"))
+    model = NextPOI("markov").fit(train, "trajectory", validation=validation, test=test, refit=False)
+    assert model.metrics["test"]["n"] == 1352
+
+
+def test_leave_last_out():
+    split, _ = split_table(trails(u="abcd", v="ab", w="aab"), "leave-last-out")
+    assert split.part.tolist() == [0, 0, 1, 2, 0, 0, 0, 1, 2]
+    assert (split.test.num_pois, split.test.forecasts) == (3, False)
+
+
 def test_getnexts_own_trips(real_data):
     table = read_checkins(real_data / "getnext-nyc-test.csv.gz")
     earlier = table.with_columns(pl.col("time").dt.offset_by("-1y"))
+    between = table.with_columns(pl.col("time").dt.offset_by("-6mo"))
     trips = table.group_by("trip").len().filter(pl.col("len") > 1).height
-    assert len(prepare(earlier, "trajectory", test=table).split.test.steps) == trips > 1000
+    assert (
+        len(prepare(earlier, "trajectory", validation=between, test=table).split.test.steps) == trips > 1000
+    )
 
 
 def test_trips_open_at_gaps_midnights_and_caps():

@@ -9,8 +9,7 @@ import pytest
 import torch
 
 from lotnext_pyg import InputError, NextPOI, read_checkins
-from lotnext_pyg.data import Checkins, Query, Shortlist
-from lotnext_pyg.data.protocols import TEST
+from lotnext_pyg.data import Checkins, Part, Query, Shortlist
 from lotnext_pyg.io.encoding import decode, split_table
 from lotnext_pyg.io.simulator import Preset, simulate, write_snap
 from lotnext_pyg.models.tailrank import TailRank, TailRankSettings
@@ -83,7 +82,7 @@ def test_the_users_later_checkins_change_nothing(town, share, protocol, with_tim
 @told_or_not
 def test_other_users_test_checkins_change_nothing(town, protocol, with_time, tmp_path):
     split, ids = split_table(town, protocol)
-    table, held_out = decode(split.checkins, ids, "UTC"), pl.Series((split.part >= TEST).numpy())
+    table, held_out = decode(split.checkins, ids, "UTC"), pl.Series((split.part >= Part.TEST).numpy())
     nths, others = list(range(0, len(town.filter(user="3")) - with_time, 5)), table["user"] != "3"
     before = evidence(table, "3", nths, tmp_path / "a.txt", protocol, with_time)
     assert (
@@ -100,7 +99,7 @@ def test_other_users_test_checkins_change_nothing(town, protocol, with_time, tmp
 def test_decoys_do_not_change_the_top_10(town, protocol, tmp_path):
     """POIs that are in the catalogue only because someone goes there in the test part."""
     split, ids = split_table(town, protocol)
-    table, held_out = decode(split.checkins, ids, "UTC"), pl.Series((split.part >= TEST).numpy())
+    table, held_out = decode(split.checkins, ids, "UTC"), pl.Series((split.part >= Part.TEST).numpy())
     decoyed = moved(table, held_out & (table["user"] != "3"))
     tops = []
     for rows in (table, decoyed):

@@ -1,6 +1,7 @@
 import json
 import re
 import tomllib
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
@@ -8,11 +9,12 @@ import torch
 from polars.testing import assert_frame_equal
 
 from lotnext_pyg import InputError, NextPOI, compare, tune
-from lotnext_pyg.data import protocols
+from lotnext_pyg.data import Part
 from lotnext_pyg.evaluation.breakdown import Predictions, breakdown
 from lotnext_pyg.io.encoding import decode, split_table
+from lotnext_pyg.models.baselines.counting import Popular
 from lotnext_pyg.predictor.experiment import Experiment
-from lotnext_pyg.report.comparison import write_comparison
+from lotnext_pyg.study import tuning
 
 
 def cell(table, model, metric, group="all"):
@@ -67,11 +69,11 @@ def test_resumes_and_refuses_other_data(village, tmp_path, monkeypatch):
     options = {"models": ["flashback", "popular"], "seeds": 2, "epochs": 1}
     whole, run, calls = compare(village, tmp_path / "whole", **options).table, Experiment.run, []
 
-    def counted(*arguments):
+    def counted(*arguments, **options):
         calls.append(1)
         if len(calls) == 4:
             raise KeyboardInterrupt
-        return run(*arguments)
+        return run(*arguments, **options)
 
     monkeypatch.setattr(Experiment, "run", counted)
     with pytest.raises(KeyboardInterrupt):
@@ -84,8 +86,20 @@ def test_resumes_and_refuses_other_data(village, tmp_path, monkeypatch):
         compare(village, tmp_path, **options)
 
 
+def test_the_test_part_is_ranked_once(village, tmp_path, monkeypatch):
+    score, asked = Popular.score, []
+
+    def counted(model, history, steps):
+        asked.append(len(steps))
+        return score(model, history, steps)
+
+    monkeypatch.setattr(Popular, "score", counted)
+    table = compare(village, tmp_path, ["popular"], seeds=1).table
+    assert sum(asked) == cell(table, "popular", "mrr")["n"]
+
+
 def test_labels_stay_text(village, tmp_path):
-    write_comparison(compare(village, tmp_path, {"=a|b_c & \\input{x} 5% <i>": "popular"}, seeds=1), tmp_path)
+    compare(village, tmp_path, {"=a|b_c & \\input{x} 5% <i>": "popular"}, seeds=1)
     assert r"=a\textbar{}b\_c \& \textbackslash{}input\{x\} 5\% " in (tmp_path / "comparison.tex").read_text()
     assert r"| =a\|b\_c \& \\input{x} 5% \<i\> |" in (tmp_path / "comparison.md").read_text()
     assert pl.read_csv(tmp_path / "comparison.csv")["model"][0].startswith("'=a")
@@ -118,7 +132,7 @@ def test_compare_command(lotnext, village_file, tmp_path):
 
 def test_tune_resumes_and_never_reads_the_test_part(village, tmp_path):
     split, ids = split_table(village, "time")
-    rows, held_out = decode(split.checkins, ids, "UTC"), pl.Series((split.part == protocols.TEST).numpy())
+    rows, held_out = decode(split.checkins, ids, "UTC"), pl.Series((split.part == Part.TEST).numpy())
     spoiled = rows.with_columns(poi=pl.when(held_out).then(pl.lit("elsewhere")).otherwise("poi"))
     best = tune(rows, tmp_path / "a", "markov", trials=9)
     tune(spoiled, tmp_path / "b", "markov", trials=7)
@@ -127,6 +141,17 @@ def test_tune_resumes_and_never_reads_the_test_part(village, tmp_path):
     assert_frame_equal(trials, pl.read_csv(tmp_path / "b/trials.csv"))
     assert trials.drop("validation_mrr").row(trials["validation_mrr"].arg_max(), named=True) == best
     assert trials["validation_mrr"].n_unique() > 3
+
+
+def test_a_trial_that_was_interrupted_is_run_again(village, tmp_path, monkeypatch):
+    tune(village, tmp_path / "whole", "markov", trials=3)
+    for done in range(3):
+        with monkeypatch.context() as patch:
+            patch.setattr(tuning, "fit", Mock(side_effect=KeyboardInterrupt))
+            with pytest.raises(KeyboardInterrupt):
+                tune(village, tmp_path / "broken", "markov", trials=3)
+        tune(village, tmp_path / "broken", "markov", trials=done + 1)
+    assert_frame_equal(*(pl.read_csv(tmp_path / name / "trials.csv") for name in ("whole", "broken")))
 
 
 def test_tuned_settings_train(lotnext, village_file, tmp_path):

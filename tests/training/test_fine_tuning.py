@@ -9,7 +9,7 @@ from lotnext_pyg import InputError, NextPOI
 from lotnext_pyg.io.encoding import split_table
 from lotnext_pyg.models.tailrank import TailRank, TailRankSettings
 from lotnext_pyg.models.tailrank.model import PRETRAINED
-from lotnext_pyg.training import fit, loop
+from lotnext_pyg.training import fit, selection
 from lotnext_pyg.training.trainer import Trainer
 
 SETTINGS = TailRankSettings(epoch_steps=300, max_epochs=3)
@@ -40,7 +40,7 @@ def script_ranks(monkeypatch):
             weights.append({name: values.clone() for name, values in model.network.state_dict().items()})
             return next(remaining) + torch.arange(len(steps), dtype=torch.float64) % 2
 
-        monkeypatch.setattr(loop, "shared_ranks", scripted)
+        monkeypatch.setattr(selection, "shared_ranks", scripted)
         return weights
 
     return script
@@ -75,10 +75,11 @@ def test_it_learns_from_the_latest_steps_and_the_crowd_before_them(split):
     fitted = split.test.fitted
     model = TailRank(fitted.num_users, split.test.num_pois)
     model.observe(fitted)
-    times = fitted.time[torch.cat([batch.steps for batch in model.batches(fitted)]) + 1]
+    batches = model.batches(fitted)
+    times = fitted.time[torch.cat([batch.steps for batch in batches]) + 1]
     assert len(times) == pytest.approx(0.15 * len(fitted), rel=0.05)
-    assert model._earlier_crowd.visits.sum() == (fitted.time < times.min()).sum()
-    assert model.eval()._earlier_crowd is None
+    assert batches[0].crowd.visits.sum() == (fitted.time < times.min()).sum()
+    assert model.batches(fitted)[0].crowd is batches[0].crowd
 
 
 def test_a_split_by_user_trains_on_all_steps_with_more_patience(village, script_ranks):
@@ -93,8 +94,8 @@ def test_a_split_by_user_trains_on_all_steps_with_more_patience(village, script_
 def test_a_gain_within_the_noise_is_not_clear():
     before = torch.randint(2, 50, (1000,)).double()
     shuffled = before[torch.randperm(len(before))]
-    assert not loop._is_clear_gain(before, shuffled * 0.99)
-    assert loop._is_clear_gain(before, shuffled * 0.8)
+    assert not selection.is_clear_gain(before, shuffled * 0.99)
+    assert selection.is_clear_gain(before, shuffled * 0.8)
 
 
 def test_too_few_validation_steps_leave_the_weights_alone(village):

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from lotnext_pyg import InputError, LoTNext
-from lotnext_pyg.data.protocols import TEST
+from lotnext_pyg.data import Part
 from lotnext_pyg.errors import NotFiniteError
 from lotnext_pyg.evaluation import evaluate
 from lotnext_pyg.io.encoding import split_table
@@ -42,7 +42,7 @@ def test_no_refit_keeps_the_best_epoch(split):
 
 
 def test_test_rows_change_nothing_in_training(split, selected):
-    held_out, poi = split.part >= TEST, split.checkins.poi.clone()
+    held_out, poi = split.part >= Part.TEST, split.checkins.poi.clone()
     poi[held_out] = poi[held_out].flip(0)
     other = train(replace(split, checkins=replace(split.checkins, poi=poi)))
     assert other.curve == selected.curve

@@ -9,7 +9,7 @@ import pytest
 
 from lotnext_pyg import InputError, LoTNext, NextPOI
 from lotnext_pyg.errors import NotFiniteError
-from lotnext_pyg.training import loop
+from lotnext_pyg.training import selection
 from lotnext_pyg.training.trainer import Trainer
 
 
@@ -40,7 +40,7 @@ def failing(monkeypatch, owner, name, error, after):
     [{}, {"refit": False}, {"model": "tailrank"}, {"model": "tailrank", "settings": {"pretrained": False}}],
 )
 def test_interrupted_after_every_epoch(village, tmp_path, monkeypatch, options):
-    monkeypatch.setattr(loop, "_is_clear_gain", lambda before, after: True)
+    monkeypatch.setattr(selection, "is_clear_gain", lambda before, after: True)
     curve = train(village, tmp_path / "whole", **options).metrics["curve"]
     for _ in range(sum(entry["loss"] is not None for entry in curve) - 1):
         with monkeypatch.context() as patch:
