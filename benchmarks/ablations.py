@@ -41,11 +41,11 @@ def with_noise(data: Prepared) -> Prepared:
     random = torch.Generator().manual_seed(0)
     is_moved = (data.split.part == Part.TRAIN) & (torch.rand(len(checkins), generator=random) < NOISE_SHARE)
     drawn = torch.randint(stage.num_pois, (len(checkins),), generator=random)
-    places = stage.fitted.poi_positions(stage.num_pois)
+    positions = stage.fitted.poi_positions(stage.num_pois)
     noisy = replace(
         checkins,
         poi=drawn.where(is_moved, checkins.poi),
-        position=places[drawn].where(is_moved[:, None], checkins.position),
+        position=positions[drawn].where(is_moved[:, None], checkins.position),
         category=checkins.category.masked_fill(is_moved, 0),
     )
     return replace(data, split=replace(data.split, checkins=noisy))

@@ -42,10 +42,11 @@ VARIANTS = {"untrained": ("tailrank", {}, 0), "afresh": ("tailrank", {"pretraine
 def figures(predictor: NextPOI) -> dict[str, float]:
     found = {"epochs": predictor.metrics["epochs"], "seconds": predictor.metrics["seconds"]["train"]}
     for told in sorted({False, predictor.run.model.uses_time}):
-        scored = predictor.score(with_time=told)
-        results, test = scored.results, scored.metrics
+        evaluation = predictor.score(with_time=told)
+        results = evaluation.results
+        test = evaluation.metrics
         bands = calibration(
-            results.best_probability[:, 0], results.best[:, 0] == scored.history.poi[scored.steps + 1]
+            results.best_probability[:, 0], results.best[:, 0] == evaluation.history.poi[evaluation.steps + 1]
         )
         errors = [abs(band.predicted - band.observed) for band in bands if band.size >= WELL_FILLED]
         own = {f"Acc@{k}": test[f"acc@{k}"] for k in (1, 5, 10)} | {
@@ -69,7 +70,9 @@ def main() -> None:
     print(f"{machine()}; protocol {args.protocol}")
     targets = Targets()
     for file in args.files:
-        city, data, means = file.name.partition(".")[0], prepare(file, args.protocol), {}
+        city = file.name.partition(".")[0]
+        data = prepare(file, args.protocol)
+        means = {}
         for label in args.models.split(","):
             model, settings, epochs = VARIANTS.get(label, (label, {}, None))
             seeds = 1 if label in ("markov", "untrained") else args.seeds

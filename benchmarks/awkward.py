@@ -36,7 +36,8 @@ def cases() -> Iterator[tuple[pl.DataFrame, dict[str, pl.DataFrame]]]:
 
 
 def seconds(name: str, table: pl.DataFrame) -> dict[str, float]:
-    model, folder = NextPOI(brief(model_class(name), 20), device="cpu"), scratch("awkward")
+    model = NextPOI(brief(model_class(name), 20), device="cpu")
+    folder = scratch("awkward")
     users = table["user"].unique(maintain_order=True).head(5000)
     calls: dict[str, Callable[[], object]] = {
         "fit": lambda: model.fit(table.head(-5000), "all", epochs=1),

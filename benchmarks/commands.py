@@ -30,7 +30,8 @@ def run(targets: Targets) -> None:
     targets.under("lotnext --help, s", median(command("--help").seconds for _ in range(9)), 0.3)
     for name, preset in {"city": "city", "gowalla": "gowalla", "10 million": TEN_MILLION}.items():
         targets.cost(f"{name}: lotnext stats", command("stats", simulated_file(preset)))
-        seconds, label = apart(preparing_seconds, simulated_file(preset)), f"{name}: reading and preparing, s"
+        seconds = apart(preparing_seconds, simulated_file(preset))
+        label = f"{name}: reading and preparing, s"
         targets.under(label, seconds, 15) if preset is TEN_MILLION else targets.figure(label, seconds)
     for model in ("markov", "lotnext", "tailrank"):
         trained = command(

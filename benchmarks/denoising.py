@@ -47,7 +47,9 @@ def load_cora(file: Path | None, root: str) -> Data:
     """From PyG's download, or from the ``cora.npz`` of github.com/shchur/gnn-benchmark."""
     if file is None:
         data = Planetoid(root, "Cora")[0]
-        x, edge_index, y = data.x, data.edge_index, data.y
+        x = data.x
+        edge_index = data.edge_index
+        y = data.y
     else:
         arrays = np.load(file)
         features, adjacency = (
@@ -57,7 +59,8 @@ def load_cora(file: Path | None, root: str) -> Data:
             )
             for name in ("attr", "adj")
         )
-        x, y = torch.tensor(features.toarray()), torch.tensor(arrays["labels"]).long()
+        x = torch.tensor(features.toarray())
+        y = torch.tensor(arrays["labels"]).long()
         edge_index = torch.tensor(np.stack(adjacency.nonzero())).long()
     return Data(x=(x > 0).float(), y=y, edge_index=to_undirected(remove_self_loops(edge_index)[0]))
 
@@ -73,7 +76,8 @@ def with_noise(data: Data, share: float) -> Data:
 
 def mostly_different() -> Data:
     """The planted graph, with nine in ten edges between different classes."""
-    data, classes = EXAMPLE["planted_graph"](2.0), EXAMPLE["CLASSES"]
+    data = EXAMPLE["planted_graph"](2.0)
+    classes = EXAMPLE["CLASSES"]
     source, target = torch.randint(data.num_nodes, (2, data.num_edges // 2))
     shift = torch.randint(1, classes, source.shape) * (torch.rand(len(source)) < 0.9)
     target = target - data.y[target] + (data.y[source] + shift) % classes
@@ -94,7 +98,8 @@ def classify(data: Data, edge_index: Tensor, layer: Callable, seed: int) -> dict
     )
     # The first layer's input is fixed, so caching changes only the time.
     options = {"cached": True} if layer is LongTailDenoiseConv else {}
-    first, second = layer(data.num_features, 32, **options), layer(32, int(data.y.max()) + 1)
+    first = layer(data.num_features, 32, **options)
+    second = layer(32, int(data.y.max()) + 1)
     model = torch.nn.ModuleList([first, second])
     optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=5e-4)
 
@@ -168,7 +173,8 @@ def run_different(targets: Targets) -> None:
 
 def run_planted(targets: Targets) -> None:
     for (signal, labelled, layers), before in PLANTED.items():
-        name, accuracy = f"signal {signal}, {labelled:.0%}, {layers} layers", {}
+        name = f"signal {signal}, {labelled:.0%}, {layers} layers"
+        accuracy = {}
         for method, layer in (LAYERS | {"edge_loss": LongTailDenoiseConv}).items():
             runs = []
             for seed in SEEDS:
@@ -199,7 +205,8 @@ def main() -> None:
     parser.add_argument("--cora", type=Path, help="A cora.npz; by default, PyG downloads Cora.")
     parser.add_argument("--root", default="data/Planetoid", help="Where that download goes.")
     parser.add_argument("--picture", type=Path, help="Draw Cora's curve in this file.")
-    args, targets = parser.parse_args(), Targets()
+    args = parser.parse_args()
+    targets = Targets()
     if "cora" in args.graphs:
         run_cora(targets, load_cora(args.cora, args.root), args.picture)
     if "different" in args.graphs:

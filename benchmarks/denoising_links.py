@@ -61,7 +61,9 @@ def make_task(checkins: Checkins, depth: int) -> Task:
     pois = torch.cat([fourier_features(position), ((degree - degree.mean()) / degree.std())[:, None]], dim=1)
     if depth > 1:  # a second layer would learn to spot an example among the edges, so the two are kept apart
         quarter = len(order) // 4
-        examples, edges, added = edges[:, :quarter], edges[:, quarter:], added[quarter:]
+        examples = edges[:, :quarter]
+        edges = edges[:, quarter:]
+        added = added[quarter:]
     return Task(torch.zeros(len(visited), WIDTH), pois, edges, added, examples, validation, test)
 
 

@@ -25,9 +25,11 @@ EXAMPLE = Path(__file__).parents[1] / "examples/train_gowalla.py"
 
 def random_split(users: int, pois: int, each: int) -> Split:
     """Each user returns often to a few POIs of their own."""
-    user, nth = torch.arange(users).repeat_interleave(each), torch.arange(each).repeat(users)
+    user = torch.arange(users).repeat_interleave(each)
+    nth = torch.arange(each).repeat(users)
     poi = (user * pois // users + (400 * torch.rand(len(user)) ** 4).long()) % pois
-    position, zeros = (40 + torch.rand(pois, 2).double())[poi], torch.zeros(len(user), dtype=torch.int32)
+    position = (40 + torch.rand(pois, 2).double())[poi]
+    zeros = torch.zeros(len(user), dtype=torch.int32)
     return split_checkins(Checkins(user, poi, 1.3e9 + 3e4 * nth.double(), zeros, position, zeros), "paper")
 
 
@@ -79,7 +81,8 @@ def check(targets: Targets, device: torch.device) -> None:
         )
     split = random_split(20, 500, 150)
     for name in MODELS:
-        kind, there = model_class(name), split.test.to(device)
+        kind = model_class(name)
+        there = split.test.to(device)
         model = fit(kind, kind.settings_class(), split, device=device, epochs=2).model
         ranks = rank_steps(model, there.history, there.steps).cpu()
         same = (ranks - rank_steps(model.cpu(), split.checkins, split.test.steps)).abs() <= 1
@@ -92,7 +95,8 @@ def check(targets: Targets, device: torch.device) -> None:
 
 
 def time_training(targets: Targets, device: torch.device, size: tuple[int, int, int]) -> None:
-    stage, seconds = random_split(*size).test, []
+    stage = random_split(*size).test
+    seconds = []
     for kind in (PlainLoTNext, LoTNext):
         trainer = Trainer(kind, LoTNextSettings(batch_size=200), stage, device, seed=0)
         trainer.epoch(1, False)  # compiles and captures
@@ -114,7 +118,8 @@ def time_training(targets: Targets, device: torch.device, size: tuple[int, int, 
 
 def run_example(targets: Targets, device: torch.device) -> None:
     """The training loop of examples/train_gowalla.py."""
-    train, stage = runpy.run_path(str(EXAMPLE))["train"], random_split(40, 2000, 150).test
+    train = runpy.run_path(str(EXAMPLE))["train"]
+    stage = random_split(40, 2000, 150).test
     first, last = (evaluate(train(stage, epochs, 0, device)[0], stage.to(device))["mrr"] for epochs in (1, 8))
     targets.at_least("the example's loop: MRR after 8 epochs, over that after 1", last / first, 1.1)
 
@@ -122,7 +127,8 @@ def run_example(targets: Targets, device: torch.device) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
-    device, targets = choose_device(parser.parse_args().device), Targets()
+    device = choose_device(parser.parse_args().device)
+    targets = Targets()
     print(machine(), torch.cuda.get_device_name(device) if device.type == "cuda" else "no GPU", sep="; ")
     torch.manual_seed(0)
     check(targets, device)

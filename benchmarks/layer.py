@@ -11,16 +11,15 @@ from lotnext_pyg import LongTailDenoiseConv
 
 def prepare(layer: type, edges: int, width: int) -> Callable[[], object]:
     torch.manual_seed(0)
-    x, edge_index = (
-        torch.randn(edges // 10, width, requires_grad=True),
-        torch.randint(edges // 10, (2, edges)),
-    )
+    x = torch.randn(edges // 10, width, requires_grad=True)
+    edge_index = torch.randint(edges // 10, (2, edges))
     conv = layer(width, width)
     return lambda: torch.autograd.grad(conv(x, edge_index).square().sum(), [x, *conv.parameters()])
 
 
 def run(targets: Targets) -> None:
-    ours, peer = {}, {}
+    ours = {}
+    peer = {}
     layers = [(LongTailDenoiseConv, ours), (GATv2Conv, peer), (GCNConv, {})]
     for case in [(10**4, 16), (10**4, 128), (10**6, 16), (10**6, 128), (10**7, 128)]:
         for layer, costs in layers if case[0] <= 10**6 else layers[:1]:
@@ -29,7 +28,9 @@ def run(targets: Targets) -> None:
                 name, cost(prepare, layer, *case, warm_up=(layer, min(case[0], 10**5), 16))
             )
 
-    narrow, wide, largest = (10**6, 16), (10**6, 128), (10**7, 128)
+    narrow = (10**6, 16)
+    wide = (10**6, 128)
+    largest = (10**7, 128)
     targets.under(
         "times as long at 10,000 edges and width 16", ours[10**4, 16].seconds / peer[10**4, 16].seconds, 1.3
     )

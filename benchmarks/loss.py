@@ -24,11 +24,9 @@ SHAPES = {
 
 def prepare(method: str, rows: int, classes: int, width: int) -> Callable[[], object]:
     torch.manual_seed(0)
-    x, head, target = (
-        torch.randn(rows, width, requires_grad=True),
-        torch.nn.Linear(width, classes),
-        torch.randint(classes, (rows,)),
-    )
+    x = torch.randn(rows, width, requires_grad=True)
+    head = torch.nn.Linear(width, classes)
+    target = torch.randint(classes, (rows,))
     criterion = LongTailLoss(torch.randint(1, 2000, (classes,)))
 
     def loss() -> torch.Tensor:
@@ -59,7 +57,8 @@ def run(targets: Targets) -> None:
     for method in ("fused", "portable", "dense", *map(str, CHUNK_SIZES)):
         name = f"F.linear_cross_entropy, {method} rows a chunk" if method.isdigit() else method
         costs[method] = targets.cost(name, cost(prepare, method, *GOWALLA, warm_up=(method, 8, 100, 4)))
-    fused, best_peer = costs["fused"], min(costs[str(size)].seconds for size in CHUNK_SIZES)
+    fused = costs["fused"]
+    best_peer = min(costs[str(size)].seconds for size in CHUNK_SIZES)
     targets.at_least("times as fast as F.linear_cross_entropy at its best", best_peer / fused.seconds, 8)
     targets.at_least("times as fast as dense torch", costs["dense"].seconds / fused.seconds, 20)
     targets.under("extra MB", fused.megabytes, 300)

@@ -37,7 +37,8 @@ COLUMNS = overall("acc@1", "acc@5", "acc@10", "mrr")
 
 
 def inference_times(models: dict[str, Model], stage: Stage) -> str:
-    steps, rows = stage.steps[:1024], [["Model", "ms a prediction"]]
+    steps = stage.steps[:1024]
+    rows = [["Model", "ms a prediction"]]
     for name, model in models.items():
         seconds = median_seconds(lambda model=model: rank_steps(model, stage.history, steps).cpu(), 0.2)
         rows.append([name, f"{1e3 * seconds / len(steps):.4f}"])
@@ -77,10 +78,8 @@ def main() -> None:
     parser.add_argument("--max-epochs", type=int, help="a cap, for a quick look")
     args = parser.parse_args()
     out = args.out or Path(f"paper-{Path(args.data).name.partition('.')[0]}")
-    data, cap = (
-        prepare(args.data, args.protocol),
-        {"max_epochs": args.max_epochs} if args.max_epochs else {},
-    )
+    data = prepare(args.data, args.protocol)
+    cap = {"max_epochs": args.max_epochs} if args.max_epochs else {}
     names = list(dict.fromkeys([*args.models.split(","), "lotnext", RIVAL]))
 
     table_2 = compare(
@@ -106,11 +105,10 @@ def main() -> None:
     ).runs
 
     runs = {name: NextPOI.load(folders[0]).run for name, folders in table_2.runs.items()}
-    models, stage = (
-        {name: run.model for name, run in runs.items()},
-        data.split.test.to(runs["lotnext"].device),
-    )
-    pair, visits = {name: models[name] for name in (RIVAL, "lotnext")}, runs["lotnext"].visits
+    models = {name: run.model for name, run in runs.items()}
+    stage = data.split.test.to(runs["lotnext"].device)
+    pair = {name: models[name] for name in (RIVAL, "lotnext")}
+    visits = runs["lotnext"].visits
     differences = {"MRR less LoTNext's, with its 95% interval": ("all", "mrr", DIFFERENCE)}
     sections = {
         "Table 1: the data": "```\n"
@@ -132,7 +130,7 @@ def main() -> None:
                 table_2.table.filter(pl.col("model").is_in([*pair]))
             ),
             "Figure 4: t-SNE of the states before visits to four rare POIs": embeddings(pair, stage, visits),
-            "Figure 5: one trajectory": trajectory(pair, stage, visits, runs["lotnext"].places),
+            "Figure 5: one trajectory": trajectory(pair, stage, visits, runs["lotnext"].positions),
             "Figure 6: delta and tau, on validation": sweeps(
                 {
                     name: {value: best_validation(swept[f"{name}={value}"]) for value in SWEEPS[name]}

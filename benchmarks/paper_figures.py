@@ -52,11 +52,13 @@ def embeddings(models: dict[str, Model], stage: Stage, visits: torch.Tensor) -> 
 
 def trajectory(models: dict[str, Model], stage: Stage, visits: torch.Tensor, places: torch.Tensor) -> Figure:
     """The first test step from a known place to a fitted tail POI, whichever model gets it right."""
-    history, steps = stage.history.to("cpu"), stage.steps.cpu()
+    history = stage.history.to("cpu")
+    steps = stage.steps.cpu()
     frequency = visits[history.poi[steps + 1]]
     placed = history.position[steps, 0].isfinite()
     at = int((2 * placed + ((frequency > 0) & (frequency < TAIL_THRESHOLD))).argmax())
-    row, target = int(steps[at]), history.poi[steps[at] + 1]
+    row = int(steps[at])
+    target = history.poi[steps[at] + 1]
     trail = history.position[max(int(history.first_row[row]), row - 5) : row + 1].numpy()
     figure, axes = panels(len(models), width=13, height=4)
     for one, (name, model) in zip(axes, models.items(), strict=True):

@@ -13,7 +13,9 @@ class PlainLoTNext(LoTNext):
     replayable = False
 
     def _embed(self, poi: Tensor) -> Tensor:
-        conv, users, pois = self.visit_conv, self.user_embedding.weight, self.poi_embedding.weight
+        conv = self.visit_conv
+        users = self.user_embedding.weight
+        pois = self.poi_embedding.weight
         user, visited = self.visit_index
         hidden = F.leaky_relu(conv.score_source(users[user]) + conv.score_target(pois[visited]), 0.2)
         score = conv.score_out(hidden)[:, 0].sigmoid()

@@ -16,9 +16,9 @@ from measure import Targets
 from lotnext_pyg import NextPOI, prepare
 from lotnext_pyg.geo import distance_km
 from lotnext_pyg.predictor.filters import Filters
+from lotnext_pyg.predictor.predicting import suggest
 from lotnext_pyg.predictor.questions import Asking
-from lotnext_pyg.predictor.run import Run
-from lotnext_pyg.predictor.suggest import suggest
+from lotnext_pyg.predictor.run_state import Run
 
 CIRCLE_KM = 0.5
 FAR_KM = 2.0
@@ -44,7 +44,8 @@ def as_of(run: Run, steps: torch.Tensor) -> Iterator[tuple[Run, object, int]]:
 
 def credit(scores: torch.Tensor, target: int, k: int) -> float:
     """The chance that the target is in the top k, with ties broken at random."""
-    above, level = (scores > scores[target]).sum(), (scores == scores[target]).sum()
+    above = (scores > scores[target]).sum()
+    level = (scores == scores[target]).sum()
     return float(((k - above) / level).clamp(0, 1))
 
 
@@ -53,15 +54,17 @@ def area(run: Run, steps: torch.Tensor, random: np.random.Generator) -> dict[str
 
     Both methods leave out the user's own places.
     """
-    ours, popular = [], []
+    ours = []
+    popular = []
     for then, user, target in as_of(run, steps):
-        angle, radius = random.uniform(0, 2 * np.pi), 0.98 * CIRCLE_KM * random.random() ** 0.5
-        center = shifted(run.places[target], radius * np.array([np.cos(angle), np.sin(angle)]))
+        angle = random.uniform(0, 2 * np.pi)
+        radius = 0.98 * CIRCLE_KM * random.random() ** 0.5
+        center = shifted(run.positions[target], radius * np.array([np.cos(angle), np.sin(angle)]))
         filters = Filters(near=center, radius_km=CIRCLE_KM, new_only=True)
         ours.append(
             run.ids.pois[target] in suggest(then, None, Asking(users=[user]), 10, filters, False)["poi"]
         )
-        inside = distance_km(run.places, torch.tensor(center)) <= CIRCLE_KM
+        inside = distance_km(run.positions, torch.tensor(center)) <= CIRCLE_KM
         inside[then.history.poi] = False
         popular.append(credit(run.visits.where(inside, -1), target, 10))
     return {"ours": mean(ours), "popularity": mean(popular)}
@@ -74,13 +77,14 @@ def position(run: Run, steps: torch.Tensor, error_m: float, random: np.random.Ge
     """
     hits: dict[str, list[float]] = {"ours": [], "the nearest place": [], "popularity by distance": []}
     for then, user, target in as_of(run, steps):
-        seen = shifted(run.places[target], random.normal(0, error_m / 1000, 2))
+        seen = shifted(run.positions[target], random.normal(0, error_m / 1000, 2))
         answer = suggest(
             then, None, Asking(users=[user], position=seen, accuracy_m=error_m), 1, Filters(), False
         )
         hits["ours"].append(answer["poi"][0] == run.ids.pois[target])
         closeness = (
-            -((1000 * distance_km(run.places, torch.tensor(seen)) / error_m) ** 2).nan_to_num(torch.inf) / 2
+            -((1000 * distance_km(run.positions, torch.tensor(seen)) / error_m) ** 2).nan_to_num(torch.inf)
+            / 2
         )
         hits["the nearest place"].append(credit(closeness, target, 1))
         hits["popularity by distance"].append(credit(closeness + (run.visits + 0.5).log(), target, 1))
@@ -89,7 +93,7 @@ def position(run: Run, steps: torch.Tensor, error_m: float, random: np.random.Ge
 
 def fitted_catalogue(run: Run) -> Run:
     """Without the POIs that are known only because someone goes there in the test part."""
-    return replace(run, places=run.places.masked_fill((run.visits == 0)[:, None], torch.nan))
+    return replace(run, places=run.positions.masked_fill((run.visits == 0)[:, None], torch.nan))
 
 
 def main() -> None:
@@ -98,14 +102,17 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--questions", type=int, default=600, help="The most of each kind, for each seed.")
     parser.add_argument("--epochs", type=int, help="By default, validation chooses.")
-    args, targets = parser.parse_args(), Targets()
+    args = parser.parse_args()
+    targets = Targets()
     for file in args.files:
-        data, results = prepare(file), []
+        data = prepare(file)
+        results = []
         for seed in range(args.seeds):
             run = fitted_catalogue(NextPOI().fit(data, seed=seed, epochs=args.epochs).run)
             random = np.random.default_rng(seed)
-            history, steps = run.history, data.split.test.steps
-            steps = steps[run.places[history.poi[steps + 1], 0].isfinite()]
+            history = run.history
+            steps = data.split.test.steps
+            steps = steps[run.positions[history.poi[steps + 1], 0].isfinite()]
             steps = steps[random.permutation(len(steps))]
             is_far = distance_km(history.position[steps], history.position[steps + 1]) > FAR_KM
             far = steps[is_far & ~history.revisits()[steps + 1]][: 2 * args.questions]

@@ -26,7 +26,8 @@ def run(targets: Targets) -> None:
 
     costs = []
     for preset in (SMALL, LARGE):
-        name, folder = f"{preset.checkins:,} check-ins", scratch(f"scale-{preset.pois}")
+        name = f"{preset.checkins:,} check-ins"
+        folder = scratch(f"scale-{preset.pois}")
         options = "--model", "tailrank", "--protocol", "all", "--epochs", 1
         trained = targets.cost(
             f"{name}: train, 1 epoch", command("train", simulated_file(preset), "--out", folder, *options)

@@ -28,10 +28,13 @@ def measure(targets: Targets, name: str, kind: type, table: pl.DataFrame, large:
             f"{name}: {label}", value
         )
 
-    folder, night = scratch(name), table.tail(len(table) // 100)
+    folder = scratch(name)
+    night = table.tail(len(table) // 100)
     NextPOI(brief(kind), device="cpu").fit(table.head(-len(night)), "all", epochs=1).save(folder)
     targets.figure(f"{name}: load, s", once(lambda: NextPOI.load(folder, device="cpu")))
-    model, users, rows = NextPOI.load(folder, device="cpu"), cycle(night["user"]), cycle(night.iter_slices(1))
+    model = NextPOI.load(folder, device="cpu")
+    users = cycle(night["user"])
+    rows = cycle(night.iter_slices(1))
     targets.figure(f"{name}: the first prediction, s", once(lambda: model.predict(users=[next(users)])))
     report("one user's top 10, ms", 1e3 * median_seconds(lambda: model.predict(users=[next(users)]), 1), 5)
     at = table["time"].max() + timedelta(hours=3)

@@ -17,12 +17,15 @@ BRIEFLY = {"graph_epochs": 1, "query_epochs": 1}
 
 
 def measure(name: str, path: Path) -> tuple[dict[str, float], float]:
-    stage, kind, made = prepare(path, "paper").split.test, model_class(name), []
+    stage = prepare(path, "paper").split.test
+    kind = model_class(name)
+    made = []
     settings = kind.settings_class.of(
         {key: value for key, value in BRIEFLY.items() if hasattr(kind.settings_class, key)}
     )
     figures = {"set-up, s": once(lambda: made.append(Trainer(kind, settings, stage, torch.device("cpu"), 0)))}
-    trainer, steps = made[0], stage.steps[:: len(stage.steps) // 512]
+    trainer = made[0]
+    steps = stage.steps[:: len(stage.steps) // 512]
     if trainer.learns:
         batches = trainer.model.batches(stage.fitted)
         step = median(once(lambda batch=batch: trainer.step(batch)) for batch in batches[:3])

@@ -32,7 +32,8 @@ def step_seconds(trainer: Trainer, warm_up: int = 1) -> tuple[float, float]:
 
 
 def compare_steps(targets: Targets, name: str, stage: Stage, device: torch.device, wanted: float) -> Trainer:
-    settings, results = LoTNextSettings(batch_size=BATCH_SIZES[name]), []
+    settings = LoTNextSettings(batch_size=BATCH_SIZES[name])
+    results = []
     for kind in (PlainLoTNext, LoTNext):
         trainer = Trainer(kind, settings, stage, device, seed=0)
         results.append(step_seconds(trainer, 1 if device.type == "cpu" else 30))

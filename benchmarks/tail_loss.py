@@ -4,7 +4,9 @@ import torch
 
 from lotnext_pyg import LongTailLoss
 
-CLASSES, WIDTH, SAMPLES = 1000, 16, 30_000
+CLASSES = 1000
+WIDTH = 16
+SAMPLES = 30_000
 # Whether the long-tail loss is on, and how much of its adjustment is added when predicting.
 VARIANTS = [(False, 0.0), (True, 0.0), (True, 1.0), (True, 2.0)]
 
@@ -15,8 +17,10 @@ def classifier(long_tail: bool, boost: float, seed: int) -> list[float]:
     centers = torch.randn(CLASSES, WIDTH)
     y, y_test = (1 / torch.arange(1, CLASSES + 1)).multinomial(2 * SAMPLES, replacement=True).chunk(2)
     x, x_test = (centers[labels] + torch.randn(SAMPLES, WIDTH) for labels in (y, y_test))
-    counts, head = y.bincount(minlength=CLASSES), torch.nn.Linear(WIDTH, CLASSES)
-    criterion, optimizer = LongTailLoss(counts), torch.optim.Adam(head.parameters(), 0.01)
+    counts = y.bincount(minlength=CLASSES)
+    head = torch.nn.Linear(WIDTH, CLASSES)
+    criterion = LongTailLoss(counts)
+    optimizer = torch.optim.Adam(head.parameters(), 0.01)
     for _ in range(10):
         for batch in torch.randperm(SAMPLES).split(500):
             optimizer.zero_grad()

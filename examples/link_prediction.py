@@ -49,7 +49,8 @@ def main() -> None:
         F.binary_cross_entropy_with_logits(logits, train[VISITS].edge_label).backward()
         optimizer.step()
 
-    logits, real = score(test[VISITS].edge_label_index), test[VISITS].edge_label == 1
+    logits = score(test[VISITS].edge_label_index)
+    real = test[VISITS].edge_label == 1
     print(f"Test AUC (simulated data): {(logits[real, None] > logits[~real]).float().mean():.3f}")
     pruned = encoder.conv1["__".join(VISITS)].prune(train, VISITS, (x["user"], x["poi"]))
     print(f"The first layer keeps {pruned[VISITS].num_edges} of {train[VISITS].num_edges} edges")

@@ -9,7 +9,10 @@ from torch_geometric.nn import GCNConv
 
 from lotnext_pyg import LongTailDenoiseConv
 
-NODES, CLASSES, FEATURES, DEGREE = 3000, 4, 16, 10
+NODES = 3000
+CLASSES = 4
+FEATURES = 16
+DEGREE = 10
 
 
 def planted_graph(signal: float = 2.0, labelled: float = 0.5) -> Data:
@@ -32,7 +35,8 @@ def train(data: Data, layer: Callable, layers: int = 1, edge_loss: bool = False)
     optimizer = torch.optim.Adam(convs.parameters(), lr=0.01, weight_decay=5e-4)
 
     def forward(with_edge_loss: bool) -> tuple[torch.Tensor, torch.Tensor]:
-        x, extra = data.x, 0
+        x = data.x
+        extra = 0
         for conv in convs:
             if with_edge_loss:
                 extra = extra + conv.edge_loss(x, data.edge_index)

@@ -46,7 +46,8 @@ def disguised(city: Checkins) -> Checkins:
     """With some things hidden at random: users, their earlier check-ins, places, the local hour, or the
     minute.
     """
-    kept, chance = torch.ones(len(city), dtype=torch.bool), random.random()
+    kept = torch.ones(len(city), dtype=torch.bool)
+    chance = random.random()
     if chance < 0.04:
         kept = city.user == city.user[random.randrange(len(city))]
     elif chance < 0.2:
@@ -68,7 +69,8 @@ def view_of(city: Checkins, network: torch.nn.Module) -> View | None:
     history = disguised(city)
     if len(history.steps) < VIEW_STEPS:
         return None
-    fitted, steps = history, history.steps
+    fitted = history
+    steps = history.steps
     if random.random() < 0.6:  # as in use: other people's check-ins are known only up to some day
         share = random.uniform(0.4, 0.85)
         cut, end = (

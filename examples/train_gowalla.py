@@ -32,7 +32,8 @@ def train(stage: Stage, epochs: int | None, seed: int, device: torch.device) -> 
     optimizer = torch.optim.AdamW(model.parameters(), settings.learning_rate, weight_decay=0, fused=True)
     average = WeightAverage(model)
 
-    best_mrr, best_epoch = 0.0, 1
+    best_mrr = 0.0
+    best_epoch = 1
     for epoch in range(1, (epochs or settings.max_epochs) + 1):
         for batch in track(loader, f"Epoch {epoch}"):
             batch = batch.to(device)
@@ -48,7 +49,8 @@ def train(stage: Stage, epochs: int | None, seed: int, device: torch.device) -> 
                 mrr = evaluate(model, stage.to(device))["mrr"]
             print(f"Epoch {epoch}: validation MRR {mrr:.4f}", file=sys.stderr)
             if mrr > best_mrr:
-                best_mrr, best_epoch = mrr, epoch
+                best_mrr = mrr
+                best_epoch = epoch
             elif epoch - best_epoch >= settings.patience:
                 break
     average.apply()

@@ -28,7 +28,8 @@ def distance_km(a: Tensor, b: Tensor) -> Tensor:
 def points_km(degrees: np.ndarray) -> np.ndarray:
     """``[N, 2]`` degrees as ``[N, 3]`` float64 kilometres from the Earth's centre."""
     radians = np.radians(degrees, dtype=np.float64)  # in NumPy, as for one point torch takes far longer
-    (cos_lat, cos_lon), (sin_lat, sin_lon) = np.cos(radians).T, np.sin(radians).T
+    cos_lat, cos_lon = np.cos(radians).T
+    sin_lat, sin_lon = np.sin(radians).T
     return EARTH_RADIUS_KM * np.stack([cos_lat * cos_lon, cos_lat * sin_lon, sin_lat], axis=1)
 
 

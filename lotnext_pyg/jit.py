@@ -46,7 +46,8 @@ def _source_digest(path: Path, module: str) -> str:
     """A hash of this module, and of every module of its package that it imports, however indirectly."""
     root = path.parents[module.count(".") + (path.name == "__init__.py")]
     package = module.partition(".")[0]
-    reached, pending = {path}, [path]
+    reached = {path}
+    pending = [path]
     while pending:
         new = _imported_files(pending.pop(), root, package) - reached
         reached |= new
@@ -80,7 +81,8 @@ def inner(function: Callable[..., Any], **options: Any) -> Any:
     def compiled(*types: Any) -> Any:
         flags = cpu_target.options.parse_as_flags(Flags(), options)
         flags.no_compile = True
-        typing, target = cpu_target.typing_context, cpu_target.target_context
+        typing = cpu_target.typing_context
+        target = cpu_target.target_context
         library = _LinkedOnly(target.codegen(), function.__qualname__)
         return compile_extra(typing, target, function, types, None, flags, {}, library)
 

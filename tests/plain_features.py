@@ -100,22 +100,22 @@ class Question:
         self.home = max(self.trail, key=lambda v: (v.nth, v.number))
         self.outing = min(100, now.number + 1 - max(v.number for v in self.trail if v.gap > 6))
 
-        self.places, self.others = {}, defaultdict(list)
+        self.positions, self.others = {}, defaultdict(list)
         for visit in sorted(fitted, key=lambda v: v.hours):
             if not math.isnan(visit.place[0]):
-                self.places.setdefault(visit.poi, visit.place)
+                self.positions.setdefault(visit.poi, visit.place)
             if visit.user != now.user:
                 self.others[visit.poi].insert(0, visit)
         self.totals = Counter((v.user, v.poi) for v in fitted)
         self.departures = [v for v in self.sampled(now.poi) if v.following][:128]
-        known = [(km(now.place, place), poi) for poi, place in self.places.items() if self.others[poi]]
+        known = [(km(now.place, place), poi) for poi, place in self.positions.items() if self.others[poi]]
         self.nearest = [] if math.isnan(now.place[0]) else sorted(known)[:64]
 
-        self.likeness = Counter()
+        self.similarity = Counter()
         for poi in own_candidates:
             lately = sum(self.lately(v, 30) for v in self.read if v.poi == poi)
             for user in self.latest_visitors(poi):
-                self.likeness[user] += lately / self.visitors(poi)
+                self.similarity[user] += lately / self.visitors(poi)
 
         local = seconds / 3600 + offset / 60
         self.clock, self.weekday = local % 24, (local // 24 + 3) % 7
@@ -202,7 +202,7 @@ class Question:
     def place_of(self, poi):
         """Where the user last saw it, or else where it was first seen."""
         own = [v.place for v in self.read if v.poi == poi]
-        return own[-1] if own else self.places.get(poi, UNKNOWN)
+        return own[-1] if own else self.positions.get(poi, UNKNOWN)
 
     def _own(self, poi):
         now, visits = self.now, [v for v in self.read if v.poi == poi]
@@ -277,7 +277,7 @@ class Question:
         moves = self.others_moves(now.poi, poi)
         all_moves = sum(v.following is not None for v in self.others[now.poi])
         sampled_moves = [v.following for v in self.departures if v.following.poi == poi]
-        origins = [self.places.get(v.origin.poi, UNKNOWN) for v in latest if v.origin]
+        origins = [self.positions.get(v.origin.poi, UNKNOWN) for v in latest if v.origin]
         return {
             "others_visits": len(self.others[poi]),
             "others_visitors": self.visitors(poi),
@@ -288,8 +288,8 @@ class Question:
             "others_moves_from_previous": self.others_moves(self.previous.poi, poi),
             "others_quick_arrivals": sum(v.quick for v in latest),
             "others_moves_from_near": sum(about(km(origin, now.place), 0.15) for origin in origins),
-            "likes": sum(self.likeness[user] for user in self.latest_visitors(poi)),
-            "likes_moves": sum(self.likeness[v.user] for v in sampled_moves),
+            "similar_users_visits": sum(self.similarity[user] for user in self.latest_visitors(poi)),
+            "similar_users_moves": sum(self.similarity[v.user] for v in sampled_moves),
             "others_quick_moves": sum(v.quick for v in sampled_moves),
         }
 
@@ -298,18 +298,18 @@ class Question:
         last_move = 100 * km(now.place, self.previous.place)
         distance, from_previous = 100 * km(now.place, place), 100 * km(self.previous.place, place)
         cosine = (from_previous**2 - last_move**2 - distance**2) / (2 * last_move * distance + 1)
-        haunts = [v for v in self.trail[-100:] if v.origin and not math.isnan(v.place[0] + place[0])]
-        closeness = [about(km(v.place, place), 0.2) for v in haunts]
+        recent_places = [v for v in self.trail[-100:] if v.origin and not math.isnan(v.place[0] + place[0])]
+        closeness = [about(km(v.place, place), 0.2) for v in recent_places]
         return {
             "distance": distance,
             "distance_previous": from_previous,
             "distance_home": 100 * km(self.home.place, place),
-            "distance_trail": 100 * min(km(self.back(steps).place, place) for steps in (2, 3, 4)),
+            "distance_recent": 100 * min(km(self.back(steps).place, place) for steps in (2, 3, 4)),
             "onward": 1 + min(1, max(-1, cosine)),
             "familiar": sum(closeness),
             "familiar_from_here": sum(
                 close * about(km(v.origin.place, now.place), 0.3)
-                for close, v in zip(closeness, haunts, strict=True)
+                for close, v in zip(closeness, recent_places, strict=True)
             ),
             "nearer": sum(100 * other < distance for other, _ in self.nearest),
         }

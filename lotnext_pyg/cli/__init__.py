@@ -2,7 +2,7 @@
 
 import typer
 
-from lotnext_pyg.cli import data, serve, study, train
+from lotnext_pyg.cli import data, edit, evaluate, predict, study, train
 from lotnext_pyg.cli.options import with_groups
 from lotnext_pyg.errors import reported
 
@@ -15,10 +15,10 @@ app = typer.Typer(
 )
 for command in (
     train.train,
-    serve.evaluate,
-    serve.predict,
-    serve.update,
-    serve.forget,
+    evaluate.evaluate,
+    predict.predict,
+    edit.update,
+    edit.forget,
     study.compare,
     study.questions,
     study.tune,
@@ -31,5 +31,6 @@ for command in (
 
 
 def main() -> None:
+    """Run the command, and end a user's mistake with one message."""
     with reported():
         app()

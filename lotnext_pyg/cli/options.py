@@ -69,6 +69,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 @dataclass(frozen=True)
 class Reading:
+    """The options that say how to read a file of check-ins."""
+
     columns: Annotated[
         str | None, Option(metavar="ROLE=NAME,...", help="As in user=Member,poi=X+Y,time=Day+Clock.")
     ] = None
@@ -103,12 +105,16 @@ class Reading:
 
 @dataclass(frozen=True)
 class Filtering:
+    """The options that drop rare POIs and users."""
+
     min_poi_visits: Annotated[int, Option(min=0, help="First drop POIs with fewer check-ins.")] = 0
     min_user_visits: Annotated[int, Option(min=0, help="Then drop users with fewer check-ins.")] = 0
 
 
 @dataclass(frozen=True)
 class Splitting(Filtering):
+    """The options that say which check-ins are fitted, and which are tested."""
+
     protocol: Annotated[
         str, Option(help="time, paper, trajectory, leave-last-out, or all to hold nothing out.")
     ] = "time"
@@ -150,6 +156,8 @@ def _as_defaults(context: Context, path: Path | None) -> Path | None:
 
 @dataclass(frozen=True)
 class ModelSettings:
+    """The options that give a model's settings."""
+
     config: Annotated[
         Path | None,
         Option(callback=_as_defaults, is_eager=True, help="Options and model settings, as TOML. Flags win."),
@@ -182,5 +190,6 @@ def _assigned(assignment: str) -> dict[str, Any]:
 
 
 def require_new(path: Path | None, overwrite: bool) -> None:
+    """Refuse an output file that exists, unless it may be overwritten."""
     if path is not None and path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose a new file, or replace it with --overwrite")

@@ -142,7 +142,7 @@ def backtest(
     """Score week after week, taking each in once it is scored. A saved run is left as it is."""
     from lotnext_pyg import study
     from lotnext_pyg.predictor import NextPOI
-    from lotnext_pyg.predictor.folder import RunFolder
+    from lotnext_pyg.predictor.run_folder import RunFolder
     from lotnext_pyg.report.tables import backtest_table
 
     if later is None:

@@ -12,19 +12,32 @@ WEEK_HOURS = 168
 _EPOCH_HOUR_OF_WEEK = 72  # 1970 began on a Thursday
 
 
+def local_time(time: Tensor, utc_offset: Tensor) -> Tensor:
+    """Unix seconds as a clock shows them that is ``utc_offset`` minutes ahead."""
+    return time + 60 * utc_offset
+
+
 @dataclass(frozen=True, eq=False)
 class Checkins:
     """One row a check-in. A user's rows are adjacent and oldest first.
 
     A *step* is named by a row: from that row and the user's earlier ones, predict the POI of the next.
+
+    Args:
+        user: ``[M]`` int64.
+        poi: ``[M]`` int64.
+        time: ``[M]`` float64 Unix seconds.
+        utc_offset: ``[M]`` int32 minutes, or 0 where unknown.
+        position: ``[M, 2]`` float64 degrees of latitude and longitude, or NaN where unknown.
+        category: ``[M]`` int32, from 1, or 0 where unknown.
     """
 
-    user: Tensor  # [M] int64
-    poi: Tensor  # [M] int64
-    time: Tensor  # [M] float64, Unix seconds
-    utc_offset: Tensor  # [M] int32, minutes; 0 where unknown
-    position: Tensor  # [M, 2] float64, degrees of latitude and longitude; NaN where unknown
-    category: Tensor  # [M] int32, from 1; 0 where unknown
+    user: Tensor
+    poi: Tensor
+    time: Tensor
+    utc_offset: Tensor
+    position: Tensor
+    category: Tensor
 
     def __len__(self) -> int:
         return len(self.user)
@@ -38,6 +51,7 @@ class Checkins:
         return type(self)(**{name: column.index_select(0, rows) for name, column in columns})
 
     def columns(self) -> dict[str, Tensor]:
+        """The six tensors, by name."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def to(self, device: torch.device | str) -> Self:
@@ -56,6 +70,8 @@ class Checkins:
 
     def with_catalogue(self, num_pois: int) -> Self:
         """The same rows, as part of a history with this many POIs."""
+        if num_pois == self.num_pois:
+            return self
         wider = copy(self)
         vars(wider)["num_pois"] = num_pois
         return wider
@@ -83,7 +99,7 @@ class Checkins:
 
     def _clockless(self) -> Tensor:
         """``[M]``: the rows at midnight, if most are, as their times are then dates."""
-        midnight = (self.time % 86_400 == 0) | ((self.time + 60 * self.utc_offset) % 86_400 == 0)
+        midnight = (self.time % 86_400 == 0) | (self.local_time % 86_400 == 0)
         return midnight & (2 * midnight.sum() > len(self))
 
     def revisits(self) -> Tensor:
@@ -92,6 +108,7 @@ class Checkins:
         return torch.zeros_like(keys, dtype=torch.bool).index_fill_(0, order[1:][keys.diff() == 0], True)
 
     def time_order(self) -> Tensor:
+        """``[M]``: the rows of all users, oldest first."""
         # torch sorts integers several times faster than floats.
         return (self.time * 1e6).long().sort(stable=True).indices
 
@@ -108,10 +125,12 @@ class Checkins:
 
     @cached_property
     def num_users(self) -> int:
+        """One more than the highest user number."""
         return int(self.user.max()) + 1 if len(self) else 0
 
     @cached_property
     def num_pois(self) -> int:
+        """One more than the highest POI number."""
         return int(self.poi.max()) + 1 if len(self) else 0
 
     @cached_property
@@ -121,6 +140,7 @@ class Checkins:
 
     @cached_property
     def rows(self) -> Tensor:
+        """``[M]``: 0 to M - 1."""
         return torch.arange(len(self), device=self.user.device)
 
     @cached_property
@@ -144,10 +164,15 @@ class Checkins:
         """The rows that have a next check-in."""
         return (self.rows < self.last_row).nonzero()[:, 0]
 
+    @property
+    def local_time(self) -> Tensor:
+        """``[M]``: seconds since 1970 by the local clock, where the offset is known."""
+        return local_time(self.time, self.utc_offset)
+
     @cached_property
     def hour_of_week(self) -> Tensor:
         """0 to 167 from Monday midnight, in local time where the offset is known."""
-        hours = (self.time + 60 * self.utc_offset).div(3600, rounding_mode="floor").long()
+        hours = self.local_time.div(3600, rounding_mode="floor").long()
         return (hours + _EPOCH_HOUR_OF_WEEK) % WEEK_HOURS
 
     def visits(self, num_pois: int) -> Tensor:

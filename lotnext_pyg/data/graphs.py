@@ -10,16 +10,28 @@ VISITS = ("user", "visits", "poi")
 
 
 def user_poi_graph(fitted: Checkins, num_pois: int) -> HeteroData:
-    """The bipartite graph with an edge from each user to each POI they visited, weighted by the count."""
+    """The bipartite graph with an edge from each user to each POI they visited, weighted by the count.
+
+    Args:
+        fitted: The check-ins that a model may learn from.
+        num_pois: The size of the catalogue.
+    """
     graph = HeteroData()
-    graph["user"].num_nodes, graph["poi"].num_nodes = fitted.num_users, num_pois
+    graph["user"].num_nodes = fitted.num_users
+    graph["poi"].num_nodes = num_pois
     graph[VISITS].edge_index, graph[VISITS].edge_weight = count_edges(fitted.user, fitted.poi, num_pois)
     return graph
 
 
 def transition_graph(fitted: Checkins, num_pois: int) -> Data:
-    """The directed graph with an edge p -> q, p != q, weighted by the count of moves from p to q."""
-    source, target = fitted.poi[fitted.steps], fitted.poi[fitted.steps + 1]
+    """The directed graph with an edge p -> q, p != q, weighted by the count of moves from p to q.
+
+    Args:
+        fitted: The check-ins that a model may learn from.
+        num_pois: The size of the catalogue.
+    """
+    source = fitted.poi[fitted.steps]
+    target = fitted.poi[fitted.steps + 1]
     moved = source != target
     edge_index, edge_weight = count_edges(source[moved], target[moved], num_pois)
     return Data(edge_index=edge_index, edge_weight=edge_weight, num_nodes=num_pois)

@@ -24,7 +24,7 @@ class WindowLoader:
         self.checkins = checkins
         self.window = window
         # The paper's 200 windows would give a small data set too few updates an epoch.
-        self.batch_size = batch_size or min(200, max(32, len(checkins) // 5000))
+        self.batch_size = batch_size or min(200, max(32, len(checkins) // 4000))
 
     def __len__(self) -> int:
         return -(-len(self.checkins.steps) // (self.batch_size * self.window))

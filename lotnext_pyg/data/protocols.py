@@ -47,6 +47,13 @@ class Stage:
     steps: Tensor
     forecasts: bool = True
 
+    def latest_fitted(self, share: float) -> Checkins:
+        """This share of the fitted check-ins: the last by the calendar, or else each user's last."""
+        fitted = self.fitted
+        if self.forecasts:
+            return fitted[fitted.time >= fitted.time.kthvalue(1 + int((1 - share) * len(fitted))).values]
+        return fitted[fitted.last_row - fitted.rows <= share * (fitted.last_row - fitted.first_row)]
+
     def to(self, device: torch.device | str) -> "Stage":
         """This stage on a device."""
         return replace(
@@ -113,7 +120,7 @@ class Split:
         return self.checkins.steps[is_target[self.checkins.steps + 1]]
 
     def _stage(self, is_fitted: Tensor, steps: Tensor) -> Stage:
-        fitted = self.checkins[is_fitted]
+        fitted = self.checkins if is_fitted.all() else self.checkins[is_fitted]
         catalogue = self.checkins if self.protocol == "paper" else fitted
         return Stage(fitted, catalogue.num_pois, self.checkins, steps, self.protocol not in _SPLIT_BY_USER)
 
@@ -174,7 +181,8 @@ def _numbered(protocol: str, kept: Checkins, part: Tensor, rows: Tensor, trip: T
 
 
 def _paper_parts(checkins: Checkins) -> Tensor:
-    nth, steps = checkins.rows - checkins.first_row, checkins.last_row - checkins.first_row
+    nth = checkins.rows - checkins.first_row
+    steps = checkins.last_row - checkins.first_row
     fitted = steps * 4 // 5
     cuts = fitted - fitted // 10, fitted, steps - (steps - fitted) % PAPER_WINDOW
     return torch.stack([nth > cut for cut in cuts]).sum(0, dtype=torch.uint8)

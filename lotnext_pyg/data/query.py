@@ -9,11 +9,17 @@ from lotnext_pyg.data.checkins import Checkins
 
 
 class Shortlist(NamedTuple):
-    """POIs that the caller is asking about, and that a model should score one by one."""
+    """POIs that the caller is asking about, and that a model should score one by one.
 
-    question: Tensor  # [S] in rising order
-    poi: Tensor  # [S] distinct within a question
-    position: Tensor  # [S, 2] degrees; NaN leaves it to what the model has observed
+    Args:
+        question: ``[S]``: each entry's question, in rising order.
+        poi: ``[S]``: its POI, distinct within a question.
+        position: ``[S, 2]`` degrees. NaN leaves it to what the model has observed.
+    """
+
+    question: Tensor
+    poi: Tensor
+    position: Tensor
 
 
 @dataclass(frozen=True)

@@ -10,27 +10,34 @@ from torch import Tensor
 from lotnext_pyg.data.checkins import Checkins
 from lotnext_pyg.data.windows import Windows
 from lotnext_pyg.errors import InputError
-from lotnext_pyg.ragged import positions_within, ranges
+from lotnext_pyg.ragged import index_within, ranges
 
 _STARTS: WeakKeyDictionary[Checkins, dict["TripRule", Tensor]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
 class TripRule:
-    """What opens a new trip."""
+    """What opens a new trip.
 
-    gap_hours: float = float("inf")  # a longer gap
-    each_day: bool = False  # local midnight
-    longest: int | None = None  # a trip that already has this many check-ins
+    Args:
+        gap_hours: A gap that is longer than this.
+        each_day: Local midnight.
+        longest: A trip that already has this many check-ins.
+    """
+
+    gap_hours: float = float("inf")
+    each_day: bool = False
+    longest: int | None = None
 
     def starts(self, checkins: Checkins) -> Tensor:
         """``[M]``: the first row of each row's trip."""
         known = _STARTS.setdefault(checkins, {})
         if self not in known:
-            rows, time = checkins.rows, checkins.time
+            rows = checkins.rows
+            time = checkins.time
             opens = (rows == checkins.first_row) | (time - time.roll(1) > 3600 * self.gap_hours)
             if self.each_day:
-                day = (time + 60 * checkins.utc_offset) // 86_400
+                day = checkins.local_time // 86_400
                 opens |= day != day.roll(1)
             start = (rows * opens).cummax(0).values
             known[self] = start if self.longest is None else rows - (rows - start) % self.longest
@@ -49,7 +56,8 @@ class TripRule:
         """Each window with up to ``count`` rows before it, ``[B, W]``; and ``[B, L, W]``, which of those
         lie in an earlier trip than each of the window's own.
         """
-        checkins, rows = windows.checkins, windows.rows
+        checkins = windows.checkins
+        rows = windows.rows
         first = torch.maximum(rows[:, :1] - count, checkins.first_row[rows[:, :1]])
         past = torch.minimum(first + torch.arange(count + rows.size(1), device=rows.device), rows[:, -1:])
         return past, past[:, None, :] < self.starts(checkins)[rows][:, :, None]
@@ -83,11 +91,11 @@ def limited_histories(
     trip = (opens_trip | (history.rows == history.first_row)).cumsum(0)
     trips, trip_of_step = trip[steps].unique(return_inverse=True)
     owner = torch.zeros_like(trips).scatter_(0, trip_of_step, history.user[steps])
-    turn = torch.from_numpy(positions_within(owner.numpy()))[trip_of_step]
+    turn = index_within(owner)[trip_of_step]
     for number in turn.unique():
         positions = (turn == number).nonzero()[:, 0]
         own = steps[positions]
         ends = own + 2  # with the target, which scoring looks up
-        rows = torch.from_numpy(ranges(history.first_row[own].numpy(), ends.numpy())[0]).unique()
+        rows = ranges(history.first_row[own], ends)[0].unique()
         rows = rows[is_fitted[rows] | torch.isin(trip[rows], trip[own])]
         yield history[rows].with_catalogue(history.num_pois), torch.searchsorted(rows, own), positions

@@ -14,10 +14,15 @@ _GPU_WINDOW_MULTIPLE = 32
 
 @dataclass(frozen=True)
 class Steps:
-    """A batch of N single steps."""
+    """A batch of N single steps.
+
+    Args:
+        checkins: All check-ins.
+        steps: ``[N]`` rows of them, each just before a target.
+    """
 
     checkins: Checkins
-    steps: Tensor  # [N] rows
+    steps: Tensor
 
     def to(self, device: torch.device | str) -> Self:
         """This batch on a device."""
@@ -30,14 +35,21 @@ class Steps:
 
 @dataclass(frozen=True)
 class Windows:
-    """B windows of one user's rows each. A short window is padded by repeating its last row."""
+    """B windows of one user's rows each. A short window is padded by repeating its last row.
+
+    Args:
+        checkins: All check-ins.
+        rows: ``[B, L]`` rows of them.
+        scored: ``[N]`` flat indices into ``rows``: the steps to predict. In a batch, they rise.
+    """
 
     checkins: Checkins
-    rows: Tensor  # [B, L]
-    scored: Tensor  # [N] flat indices into `rows`: the steps to predict. In a batch, they rise.
+    rows: Tensor
+    scored: Tensor
 
     @property
     def steps(self) -> Tensor:
+        """``[N]``: the rows of the scored steps."""
         return self.rows.flatten()[self.scored]
 
     @property
@@ -60,9 +72,9 @@ class Windows:
 
     def shard(self, index: int, count: int) -> "Windows":
         """One of ``count`` processes' share."""
-        return self.scoring(self.scored.tensor_split(count)[index])
+        return self.restricted_to(self.scored.tensor_split(count)[index])
 
-    def scoring(self, scored: Tensor) -> "Windows":
+    def restricted_to(self, scored: Tensor) -> "Windows":
         """Only the windows that hold these flat indices."""
         length = self.rows.size(1)
         first, last = (scored[[0, -1]] // length).tolist() if len(scored) else (0, -1)
@@ -76,8 +88,14 @@ def training_windows(checkins: Checkins, length: int, batch_size: int) -> list[W
     """One epoch: every step once, in shuffled batches of at most ``batch_size * length`` steps.
 
     Each user's cuts shift at random, so that a step meets a new context and position in every epoch.
+
+    Args:
+        checkins: The check-ins to train on.
+        length: The most check-ins in a window.
+        batch_size: The windows in a batch.
     """
-    steps, device = checkins.steps, checkins.user.device
+    steps = checkins.steps
+    device = checkins.user.device
     nth = steps - checkins.first_row[steps]
     shift = torch.randint(length, (checkins.num_users,)).to(device)[checkins.user[steps]]
     opens = ((nth == 0) | ((nth + shift) % length == 0)).nonzero()[:, 0]
@@ -87,11 +105,17 @@ def training_windows(checkins: Checkins, length: int, batch_size: int) -> list[W
     rows = steps[opens[order], None] + torch.minimum(offsets, sizes - 1)
     epoch = Windows(checkins, rows, (offsets < sizes).flatten().nonzero()[:, 0])
     batches = -(-len(steps) // (batch_size * length))
-    return [epoch.scoring(scored) for scored in epoch.scored.tensor_split(batches)]
+    return [epoch.restricted_to(scored) for scored in epoch.scored.tensor_split(batches)]
 
 
 def context_windows(checkins: Checkins, steps: Tensor, length: int) -> Windows:
-    """For each step, the window of the last ``length`` check-ins that ends at it."""
+    """For each step, the window of the last ``length`` check-ins that ends at it.
+
+    Args:
+        checkins: All check-ins.
+        steps: ``[N]`` rows of them.
+        length: The most check-ins in a window.
+    """
     first = torch.maximum(steps - length + 1, checkins.first_row[steps])
     rows = torch.minimum(first[:, None] + torch.arange(length, device=steps.device), steps[:, None])
     return Windows(checkins, rows, torch.arange(len(steps), device=steps.device) * length + steps - first)

@@ -83,16 +83,20 @@ class CheckinDataset(InMemoryDataset):
             ) from error
 
     def read(self) -> pl.DataFrame:
+        """The raw file as a checked table."""
         return read_checkins(self.raw_paths[0])
 
     def process(self) -> None:
         table = self.read()
         checkins, _ = encode(table, Ids.of(table))
         graph = HeteroData()
-        graph["user"].num_nodes, graph["poi"].num_nodes = checkins.num_users, checkins.num_pois
+        graph["user"].num_nodes = checkins.num_users
+        graph["poi"].num_nodes = checkins.num_pois
         edges = graph[VISITS]
         edges.edge_index = torch.stack([checkins.user, checkins.poi])
-        edges.time, edges.utc_offset, edges.pos = checkins.time, checkins.utc_offset, checkins.position
+        edges.time = checkins.time
+        edges.utc_offset = checkins.utc_offset
+        edges.pos = checkins.position
         if self.pre_transform is not None:
             graph = self.pre_transform(graph)
         with (

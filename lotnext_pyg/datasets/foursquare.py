@@ -16,6 +16,13 @@ class Foursquare(CheckinDataset):
     """Ten months in New York (``name="NYC"``) or Tokyo (``"TKY"``), from April 2012, with categories.
 
     The LoTNext paper's Foursquare data is another set, a global one.
+
+    Args:
+        root: The folder for the raw and processed files.
+        name: ``"NYC"`` or ``"TKY"``.
+        transform: Applied to the graph at every access.
+        pre_transform: Applied once, before the graph is saved.
+        force_reload: Process the raw file again.
     """
 
     url = "http://www-public.imtbs-tsp.eu/~zhang_da/pub/dataset_tsmc2014.zip"

@@ -16,6 +16,14 @@ class CheckinFile(CheckinDataset):
     """The file at ``path``, read with any ``options`` of ``read_checkins``.
 
     It is processed again, into ``root``, whenever its content or the options change.
+
+    Args:
+        root: The folder for the raw and processed files.
+        path: The file.
+        transform: Applied to the graph at every access.
+        pre_transform: Applied once, before the graph is saved.
+        force_reload: Process the raw file again.
+        options: Any of ``read_checkins``.
     """
 
     def __init__(
@@ -27,7 +35,8 @@ class CheckinFile(CheckinDataset):
         force_reload: bool = False,
         **options: Any,
     ) -> None:
-        self.path, self.options = Path(path).absolute(), options
+        self.path = Path(path).absolute()
+        self.options = options
         digest = hashlib.sha256(repr(sorted(options.items())).encode())
         for file in (self.path, *([options["pois"]] if "pois" in options else [])):
             if not (isinstance(file, str | os.PathLike) and Path(file).is_file()):

@@ -44,7 +44,8 @@ def breakdown(
     interval. ``difference`` is from the model ``against``, with an interval from the same resamples.
     """
     values = {name: [_step_values(run, visits) for run in seeds] for name, seeds in runs.items()}
-    metrics, rows = list(values[against][0]), []
+    metrics = list(values[against][0])
+    rows = []
     stacked = {
         name: torch.stack([torch.stack([*run.values()], 1) for run in seeds])
         for name, seeds in values.items()
@@ -87,7 +88,8 @@ def _step_values(run: Predictions, visits: Tensor) -> dict[str, Tensor]:
 
 
 def _groups(history: Checkins, steps: Tensor, visits: Tensor) -> Iterator[tuple[str, Tensor]]:
-    frequency, revisit = visits[history.poi[steps + 1]], history.revisits()[steps + 1]
+    frequency = visits[history.poi[steps + 1]]
+    revisit = history.revisits()[steps + 1]
     yield "all", torch.ones_like(revisit)
     yield from frequency_groups(frequency).items()
     yield "revisit", revisit
@@ -100,8 +102,10 @@ def _groups(history: Checkins, steps: Tensor, visits: Tensor) -> Iterator[tuple[
 def _resampled_means(values: Tensor, user: Tensor) -> Tensor:
     """``[N, ...]`` to ``[resamples, ...]``. A user's steps are not independent, so are drawn together."""
     _, user, sizes = user.unique(return_inverse=True, return_counts=True)
-    count, random = len(sizes), torch.Generator().manual_seed(0)
-    sums, means = values.new_zeros(count, values[0].numel()).index_add_(0, user, values.flatten(1)), []
+    count = len(sizes)
+    random = torch.Generator().manual_seed(0)
+    sums = values.new_zeros(count, values[0].numel()).index_add_(0, user, values.flatten(1))
+    means = []
     for some in torch.arange(_RESAMPLES).split(max(1, _DRAWS_AT_ONCE // count)):
         draws = torch.randint(count, (len(some), count), generator=random)
         copies = values.new_zeros(draws.shape).scatter_add_(1, draws, values.new_ones(()).expand(draws.shape))

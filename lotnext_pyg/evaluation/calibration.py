@@ -9,6 +9,8 @@ WELL_FILLED = 500  # in a band of fewer predictions, chance alone moves the obse
 
 
 class Band(NamedTuple):
+    """Predictions of about one probability: how many, their mean, and how often they came true."""
+
     size: int
     predicted: float
     observed: float

@@ -16,6 +16,9 @@ CUTOFFS = (1, 5, 10, 20)
 def rank_metrics(ranks: Tensor) -> dict[str, Any]:
     """Means over predictions; ``None`` where there are none.
 
+    Args:
+        ranks: ``[N]``: each target's rank, from 1.
+
     >>> import torch
     >>> rank_metrics(torch.tensor([1.0, 8.0]))
     {'n': 2, 'acc@1': 0.5, 'acc@5': 0.5, 'acc@10': 1.0, 'acc@20': 1.0, 'mrr': 0.5625}
@@ -56,7 +59,14 @@ def grouped_metrics(ranks: Tensor, visits: Tensor, tail_threshold: int = TAIL_TH
 def evaluate(
     model: Model, stage: Stage, tail_threshold: int = TAIL_THRESHOLD, *, with_time: bool = False
 ) -> dict[str, Any]:
-    """``grouped_metrics`` on the stage's steps. With ``with_time``, the model is told each target's time."""
+    """``grouped_metrics`` on a stage's steps.
+
+    Args:
+        model: The model, on the stage's device.
+        stage: The steps to score, and the check-ins that it was fitted on.
+        tail_threshold: The fitted visits from which a POI is in the head.
+        with_time: Tell the model each target's time.
+    """
     visits = stage.fitted.visits(stage.history.num_pois)[stage.history.poi[stage.steps + 1]]
     return grouped_metrics(rank_steps(model, stage.history, stage.steps, with_time), visits, tail_threshold)
 

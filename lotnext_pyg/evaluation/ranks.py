@@ -19,7 +19,8 @@ class BatchSizes:
     """Batches of questions, smaller ones for a model that returns an N x P matrix."""
 
     def __init__(self, model: Model, count: int) -> None:
-        self.model, self.count = model, count
+        self.model = model
+        self.count = count
         self.size = _FIRST_BATCH
 
     def __iter__(self) -> Iterator[slice]:
@@ -38,7 +39,14 @@ class BatchSizes:
 def step_batches(
     model: Model, history: Checkins, steps: Tensor, with_time: bool = False
 ) -> Iterator[tuple[Tensor, Scores]]:
-    """Each batch of these steps, and its scores over the fitted catalogue, which all models rank."""
+    """Each batch of these steps, and its scores over the fitted catalogue, which all models rank.
+
+    Args:
+        model: The model, on the same device as the check-ins.
+        history: All check-ins. A step reads its user's rows up to itself.
+        steps: ``[N]`` rows of ``history``, each just before a target.
+        with_time: Tell the model each target's time.
+    """
     sizes = BatchSizes(model, len(steps))
     for part in sizes:
         scores = answers(model, Query.of_steps(history, steps[part], with_time))
@@ -49,41 +57,59 @@ def step_batches(
 
 
 def rank_steps(model: Model, history: Checkins, steps: Tensor, with_time: bool = False) -> Tensor:
-    """``[len(steps)]`` float64 ranks over the whole catalogue; infinite for a target outside it.
+    """``[N]`` float64: each target's rank in the whole catalogue, and infinite for one outside it.
 
-    With ``with_time``, the model is told each target's time.
+    Args:
+        model: The model, on the same device as the check-ins.
+        history: All check-ins. A step reads its user's rows up to itself.
+        steps: ``[N]`` rows of ``history``, each just before a target.
+        with_time: Tell the model each target's time.
     """
     return predict_steps(model, history, steps, with_time=with_time).ranks
 
 
 class StepResults(NamedTuple):
-    ranks: Tensor  # [N]
-    probability: Tensor  # [N] of the target; 0 if it is outside the catalogue
-    best: Tensor  # [N, k] POIs
-    best_probability: Tensor  # [N, k]
+    """What a model answered on N steps.
+
+    Args:
+        ranks: ``[N]``: each target's rank.
+        probability: ``[N]``: each target's, or 0 if it is outside the catalogue.
+        best: ``[N, k]`` POIs, best first.
+        best_probability: ``[N, k]``: theirs.
+    """
+
+    ranks: Tensor
+    probability: Tensor
+    best: Tensor
+    best_probability: Tensor
 
 
 @torch.no_grad()
 def predict_steps(
     model: Model, history: Checkins, steps: Tensor, k: int | None = None, with_time: bool = False
 ) -> StepResults:
-    """``rank_steps``.
+    """``rank_steps``, and with ``k`` also the probabilities and each step's best POIs.
 
-    With ``k``, also the probabilities, and each step's ``k`` best POIs, or all if fewer.
+    Args:
+        model: The model, on the same device as the check-ins.
+        history: All check-ins. A step reads its user's rows up to itself.
+        steps: ``[N]`` rows of ``history``, each just before a target.
+        k: How many best POIs; all, if the catalogue has fewer.
+        with_time: Tell the model each target's time.
     """
-    was_training, size = model.training, model.num_pois
+    was_training = model.training
+    size = model.num_pois
     model.eval()
     width = min(k or 0, size)
     nothing = steps.new_empty(0, width, dtype=torch.float64)
-    ranks, probability, best, best_probability = (
-        [nothing.flatten()],
-        [nothing.flatten()],
-        [nothing.long()],
-        [nothing],
-    )
+    ranks = [nothing.flatten()]
+    probability = [nothing.flatten()]
+    best = [nothing.long()]
+    best_probability = [nothing]
     for batch, scores in step_batches(model, history, steps, with_time):
         target = history.poi[batch + 1]
-        ranked, target = target < size, target.clamp(max=size - 1)
+        ranked = target < size
+        target = target.clamp(max=size - 1)
         ranks.append(scores.rank(target).where(ranked, torch.inf))
         if k is not None:
             log_total = scores.logsumexp()

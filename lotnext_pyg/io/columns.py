@@ -63,7 +63,8 @@ _PLACE_NAMES = {
 PLACE_ROLES = ("poi", "lat", "lon", "category", "name", "closed")
 _JOINABLE = ("user", "poi", "time")
 ROLES = tuple(_NAMES)
-CHECKIN_KEYS, PLACE_KEYS = ("user", "poi", "time"), ("poi", "lat", "lon")
+CHECKIN_KEYS = ("user", "poi", "time")
+PLACE_KEYS = ("poi", "lat", "lon")
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,7 @@ def _match_one_to_one(ids: pl.DataFrame) -> bool:
 
 
 def ambiguous(role: str, columns: Sequence[str], origin: str) -> InputError:
+    """The error for several columns that could each fill one role."""
     return InputError(
         f"{origin} has several possible {role} columns: {', '.join(map(repr, columns))}. "
         f"Choose one with --columns {role}=NAME"

@@ -16,7 +16,8 @@ from lotnext_pyg.io.limits import MAX_LINE_BYTES, read_bytes
 from lotnext_pyg.io.times import LOOKS_LIKE_TIME
 
 # Added to the file's own columns.
-LINE, SURPLUS = "\0line", "\0surplus"
+LINE = "\0line"
+SURPLUS = "\0surplus"
 _SAMPLE_LINES = 60
 _TIME_DIGITS = 6  # as in 1/5/2024
 _CELL_PATTERNS = {
@@ -179,7 +180,8 @@ def _find_table(lines: list[str], chosen: Mapping[str, str], keys: tuple[str, ..
     separator = max(filled, key=lambda separator: len(filled[separator]))
     if not filled[separator]:
         raise InputError(f"{path} has no table of {', '.join(keys)} with tabs, commas or semicolons between")
-    rows, first = filled[separator], filled[separator][0]
+    rows = filled[separator]
+    first = filled[separator][0]
     start = splits[separator].index(first)
     has_header = _is_header(rows, chosen)
     width = max(number + 1 for number, cell in enumerate(first) if cell)

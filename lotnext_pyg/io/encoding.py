@@ -46,6 +46,7 @@ class Ids:
 
 
 def extend(ids: pl.Series, values: pl.Series) -> pl.Series:
+    """``ids``, followed by those of ``values`` that it lacks."""
     distinct = values.drop_nulls().unique(maintain_order=True)
     new = distinct.filter(numbers_of(distinct, ids).is_null())
     return pl.concat([ids, new], rechunk=True) if len(new) else ids
@@ -65,6 +66,7 @@ def numbers_of(values: pl.Series, ids: pl.Series) -> pl.Series:
 
 
 def as_tensor(column: pl.Series) -> Tensor:
+    """A numeric column as a tensor that may be written to."""
     return torch.from_numpy(column.to_numpy(writable=True))
 
 
@@ -88,7 +90,13 @@ def encode(table: pl.DataFrame, ids: Ids) -> tuple[Checkins, Tensor]:
 
 
 def decode(checkins: Checkins, ids: Ids, zone: str | None) -> pl.DataFrame:
-    """The rows as a table, in the same order."""
+    """The rows as a table, in the same order.
+
+    Args:
+        checkins: The rows.
+        ids: The ids behind their numbers.
+        zone: The time zone of the table's times, or ``None`` for none.
+    """
     columns = {name: column.numpy() for name, column in checkins.to("cpu").columns().items()}
     micros = pl.Series((columns["time"] * 1e6).round()).cast(pl.Int64)
     return pl.DataFrame(
@@ -107,7 +115,14 @@ def decode(checkins: Checkins, ids: Ids, zone: str | None) -> pl.DataFrame:
 def split_table(
     table: pl.DataFrame, protocol: str, *, min_poi_visits: int = 0, min_user_visits: int = 0
 ) -> tuple[Split, Ids]:
-    """Apply a protocol, or keep the ``part`` that ``join_parts`` gave. Returns the split and its ids."""
+    """Apply a protocol, or keep the ``part`` that ``join_parts`` gave. Returns the split and its ids.
+
+    Args:
+        table: What ``read_checkins`` returned.
+        protocol: One of those in ``docs/protocols.md``.
+        min_poi_visits: First drop the POIs with fewer check-ins.
+        min_user_visits: Then drop the users with fewer check-ins.
+    """
     ids = Ids.of(table)
     checkins, rows = encode(table, ids)
     if "part" not in table:

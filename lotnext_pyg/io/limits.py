@@ -90,7 +90,8 @@ def read_bytes(path: Path, *, has_lines: bool = True, most: int | None = None) -
         try:
             while chunk := file.read(MAX_LINE_BYTES):
                 ending = b"\n" if b"\n" in chunk else b"\r"
-                first, last = chunk.find(ending), chunk.rfind(ending)
+                first = chunk.find(ending)
+                last = chunk.rfind(ending)
                 if has_lines and line + (len(chunk) if first < 0 else first) > MAX_LINE_BYTES:
                     raise InputError(f"{path} has a line longer than the limit of {MAX_LINE_BYTES:,} bytes")
                 line = line + len(chunk) if last < 0 else len(chunk) - last - 1

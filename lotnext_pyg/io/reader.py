@@ -264,7 +264,8 @@ def _checked(
     table = _without_false_places(cells, table)
     if count := int(bad.sum()):
         index = bad.arg_true()[0]
-        row, role = given.row(index, named=True), next(role for role in faults if faults[role][index])
+        row = given.row(index, named=True)
+        role = next(role for role in faults if faults[role][index])
         value = repr(row[role])[:100]
         if role == "surplus":
             fault = f"it has more cells than the table has columns; the first extra one is {value}"

@@ -18,13 +18,26 @@ _CITY_BLOCKS = 100
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
+    """The size and the shape of a simulated data set.
+
+    Args:
+        users: The number of users.
+        pois: The number of POIs.
+        checkins: The number of check-ins.
+        days: The days that they span.
+        spread: The deviation of the log of a POI's appeal. The higher, the longer the tail.
+        floor: The appeal that every POI has, as in data from which the rarest were removed.
+        explore: The chance that a check-in is not a return.
+        min_checkins: The fewest that a user has.
+    """
+
     users: int
     pois: int
     checkins: int
     days: int
-    spread: float  # of the log of a POI's appeal: the higher, the longer the tail
-    floor: float = 0.0  # appeal that every POI has, as in data from which the rarest were removed
-    explore: float  # the chance that a check-in is not a return
+    spread: float
+    floor: float = 0.0
+    explore: float
     min_checkins: int = 101
 
 
@@ -40,7 +53,12 @@ PRESETS = {
 
 
 def simulate(preset: str | Preset = "city", seed: int = 0) -> pl.DataFrame:
-    """A checked table with exactly the preset's users, POIs and check-ins."""
+    """A checked table with exactly the preset's users, POIs and check-ins.
+
+    Args:
+        preset: ``"city"``, ``"gowalla"``, ``"foursquare"``, or a ``Preset``.
+        seed: One seed gives one table.
+    """
     if isinstance(preset, str):
         if preset not in PRESETS:
             raise InputError(f"Unknown preset {preset!r}: choose from {', '.join(PRESETS)}")
@@ -115,12 +133,15 @@ def _draw(appeal: np.ndarray, near: int, area: int, random: np.random.Generator)
 def _walk(
     lengths: np.ndarray, hour: np.ndarray, appeal: np.ndarray, explore: float, random: np.random.Generator
 ) -> np.ndarray:
-    poi, first, city = np.empty(len(hour), np.int64), 0, _BLOCK_POIS * _CITY_BLOCKS
+    poi = np.empty(len(hour), np.int64)
+    first = 0
+    city = _BLOCK_POIS * _CITY_BLOCKS
     for length in lengths:
         home = poi[first] = int(random.random() * (len(appeal) - 1))
         work = _draw(appeal, home, city, random)
         for row in range(first + 1, first + length):
-            urge, kind = random.random(), random.random()
+            urge = random.random()
+            kind = random.random()
             if urge < explore:
                 poi[row] = _draw(appeal, poi[row - 1], _BLOCK_POIS if kind < 0.6 else city, random)
             elif kind < 0.3 and (hour[row] < 11 or hour[row] >= 18):

@@ -34,18 +34,18 @@ Source = Union[
 
 @dataclass(frozen=True, kw_only=True)
 class Cells:
-    """Values as they were given, with each row's ``part`` (an index into ``places``) and ``line``."""
+    """Values as they were given, with each row's ``part`` (an index into ``row_labels``) and ``line``."""
 
     frame: pl.DataFrame
     origin: str
-    places: list[str]  # how to begin naming a row of each part
+    row_labels: list[str]  # how to begin naming a row of each part
     time_name: str
     names: dict[str, str]  # each role's column, as the source names it
     choices: dict[str, str]  # the `columns` that would read this layout in the same way again
 
     def row_name(self, index: int) -> str:
         """Where a row came from, as in ``visits.csv, line 7``."""
-        return f"{self.places[self.frame['part'][index]]} {self.frame['line'][index]}"
+        return f"{self.row_labels[self.frame['part'][index]]} {self.frame['line'][index]}"
 
 
 def load(
@@ -76,7 +76,7 @@ def load(
     return Cells(
         frame=pl.concat(frames, how="diagonal_relaxed"),
         origin=origin,
-        places=[part.places[0] for part in parts],
+        row_labels=[part.row_labels[0] for part in parts],
         time_name=parts[0].time_name,
         names=parts[0].names,
         choices=parts[0].choices,
@@ -142,7 +142,7 @@ def _part(source: Any, chosen: Mapping[str, str], keys: tuple[str, ...], encodin
     return Cells(
         frame=frame.select(**columns, line=line),
         origin=origin,
-        places=[f"{origin}, {'line' if LINE in frame else 'row'}"],
+        row_labels=[f"{origin}, {'line' if LINE in frame else 'row'}"],
         time_name=time_name,
         names={role: "+".join(names) for role, names in found.items()},
         choices=choices,

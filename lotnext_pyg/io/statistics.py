@@ -8,7 +8,13 @@ _TRAJECTORY_STEPS = 20
 
 
 def describe(table: pl.DataFrame) -> dict[str, Any]:
-    """``density`` is check-ins per user-POI pair; ``trajectories`` counts whole windows of 20 steps."""
+    """The paper's Table 1 for some check-ins, by name.
+
+    ``density`` is check-ins per user-POI pair, and ``trajectories`` counts whole windows of 20 steps.
+
+    Args:
+        table: What ``read_checkins`` returned.
+    """
     per_user, per_poi = (table.group_by(column).len()["len"] for column in ("user", "poi"))
     ends = table.select(first=pl.min("time"), last=pl.max("time"))
     return {

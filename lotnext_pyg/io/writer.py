@@ -18,6 +18,7 @@ _FORMULA = r"^\s*(=|[-+@].*[^\w.-])"
 
 
 def format_of(path: str | os.PathLike[str] | None, given: str | None = None) -> str:
+    """The output format: the ``given`` one, or else that of the path's suffix, or else CSV."""
     name = given or ("csv" if path is None else Path(path).suffix.lower().removeprefix("."))
     if name not in FORMATS:
         raise InputError(f"Unknown output format {name!r}: choose from {', '.join(FORMATS)}")
@@ -25,6 +26,7 @@ def format_of(path: str | os.PathLike[str] | None, given: str | None = None) -> 
 
 
 def table_bytes(table: pl.DataFrame, format: str = "csv") -> bytes:
+    """A table as the content of a file in one of ``FORMATS``."""
     if format == "geojson":
         return json.dumps(_features(table), default=datetime.isoformat).encode()
     buffer = io.BytesIO()

@@ -22,6 +22,11 @@ class Model(nn.Module):
 
     Histories may hold users and POIs that were not fitted: their numbers are ``num_users`` or
     ``num_pois`` and above. All state must be in parameters and buffers, which is what a run saves.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, those of ``settings_class()``.
     """
 
     settings_class: ClassVar[type[Settings]] = Settings
@@ -39,6 +44,8 @@ class Model(nn.Module):
     # help.
     starts_trained: bool = False
     schedules_each_batch: ClassVar[bool] = False  # whether `scheduler` steps after a batch, not an epoch
+    refit_epochs: int = 0  # see `WindowSettings`
+    is_refitting = False  # set while the final fit goes on from selected weights
     forecasts = True  # set from the `Stage` that it is trained for
     version: ClassVar[int] = 1  # raise it when saved weights would change their meaning
     # The fitted categories are numbered from 1 to one under this, and 0 is none. `build_model` sets it.
@@ -47,7 +54,8 @@ class Model(nn.Module):
 
     def __init__(self, num_users: int, num_pois: int, settings: Settings | None = None) -> None:
         super().__init__()
-        self.num_users, self.num_pois = num_users, num_pois
+        self.num_users = num_users
+        self.num_pois = num_pois
         self.settings = settings or self.settings_class()
 
     def observe(self, fitted: Checkins) -> None:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, cast
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import GCNConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
@@ -31,28 +32,60 @@ from lotnext_pyg.nn.edges import Edges
 from lotnext_pyg.nn.long_tail_loss import both_losses
 
 _TAIL_BOOSTS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0)
+# A user's or a POI's vector is in few batches, so it starts at a multiple of the learning rate, which falls
+# to 1. These were chosen on validation.
+_FIRST_VECTOR_RATE = 5.0
+_VECTOR_RATE_DECAY = 0.85  # each epoch
+_REFIT_VECTOR_RATE = 2.0
+_REFIT_NETWORK_RATE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class LoTNextSettings(WindowSettings):
-    channels: int = 10  # d_p and d_u
-    time_channels: int = 6  # d_t
+    """The settings of :class:`LoTNext`, beside those of every window model.
+
+    Each of the paper's ablations is made by turning one of the last four off.
+
+    Args:
+        channels: d_p and d_u, the width of a POI's and of a user's vector.
+        time_channels: d_t, the width of an hour's vector.
+        blocks: The Transformer's blocks.
+        heads: The attention heads of each.
+        feedforward: The width of each block's hidden layer.
+        dropout: The chance of dropout inside the Transformer.
+        poi_dropout: The chance that a training step's POI is hidden.
+        output_dropout: The chance of dropout before the prediction layer.
+        threshold: delta of Eq. 7.
+        scorer: ``"mlp"`` is Eq. 6 as printed, and ``"agreement"`` the layer's own default.
+        edge_loss: The weight of ``LongTailDenoiseConv.edge_loss``, which the paper does not have.
+        distance_decay: beta of Eq. 3, per kilometre.
+        pairwise_distance: False is Eq. 3-4 as printed.
+        adjustment: tau of Eq. 9.
+        tail_boost: How much of that adjustment is added in ranking. With ``"validation"``, validation
+            chooses. ``None`` means that too, or 0 without ``long_tail_loss``.
+        denoise: Prune the user-POI graph.
+        long_tail_loss: Train on Eq. 14.
+        cross_entropy: Train on Eq. 5.
+        time_task: Train on Eq. 15.
+    """
+
+    channels: int = 10
+    time_channels: int = 6
     blocks: int = 2
     heads: int = 2
     feedforward: int = 32
-    dropout: float = 0.1  # inside the Transformer
-    poi_dropout: float = 0.4  # the chance that a training step's POI is hidden
-    output_dropout: float = 0.1  # before the prediction layer
-    threshold: float = 0.5  # delta, Eq. 7
-    scorer: str = "mlp"  # Eq. 6 as printed, or "agreement"
-    edge_loss: float = 0.0  # the weight of LongTailDenoiseConv.edge_loss, which the paper does not have
-    distance_decay: float = 10.0  # beta, Eq. 3, per kilometre
-    pairwise_distance: bool = True  # False is Eq. 3-4 as printed
-    adjustment: float = 1.2  # tau, Eq. 9
-    # How much of that adjustment is added when ranking. None is "validation", or 0 with no long-tail loss.
+    dropout: float = 0.1
+    poi_dropout: float = 0.4
+    output_dropout: float = 0.1
+    threshold: float = 0.5
+    scorer: str = "mlp"
+    edge_loss: float = 0.0
+    distance_decay: float = 10.0
+    pairwise_distance: bool = True
+    adjustment: float = 1.2
     tail_boost: float | Literal["validation"] | None = None
-    refit_epochs: int = 2
-    # The paper's ablations, each made by turning one of these off.
+    min_gain: float = 0.01
+    refit_epochs: int = 6
     denoise: bool = True
     long_tail_loss: bool = True
     cross_entropy: bool = True
@@ -113,7 +146,8 @@ class LoTNext(WindowModel):
         super().__init__(num_users, num_pois, settings)
         declare_observed(self, "visit_index", "visit_count", "move_index", "move_weight", "frozen_pois")
         settings = self.settings
-        channels, token_channels = settings.channels, settings.channels + settings.time_channels
+        channels = settings.channels
+        token_channels = settings.channels + settings.time_channels
         self.user_embedding = UserVectors(num_users, channels, std=0.3)
         self.poi_embedding = Vectors(num_pois, channels, std=0.3)
         self.time_embedding = Vectors(WEEK_HOURS, settings.time_channels, std=0.3)
@@ -156,6 +190,33 @@ class LoTNext(WindowModel):
     def observe(self, fitted: Checkins) -> None:
         self.set_graphs(user_poi_graph(fitted, self.num_pois), transition_graph(fitted, self.num_pois))
 
+    @torch.no_grad()
+    def pretrain(self, fitted: Checkins) -> None:
+        """Start from each POI's popularity."""
+        log_visits = fitted.visits(self.num_pois).log1p()
+        self._linear_head().bias.copy_(log_visits - log_visits.mean())
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        """AdamW with two groups: the vectors of users and POIs, and then all else."""
+        vectors = [self.user_embedding.weight, self.poi_embedding.weight, self._linear_head().weight]
+        vectors = list(dict.fromkeys(vectors))  # a subclass may tie them
+        others = [values for values in self.parameters() if all(values is not one for one in vectors)]
+        groups = [{"params": vectors}, {"params": others}]
+        settings = self.settings
+        return torch.optim.AdamW(
+            groups, settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+        )
+
+    def scheduler(self, optimizer: torch.optim.Optimizer) -> LRScheduler | None:
+        """A higher rate for the vectors at first. A subclass with its own optimizer gets no schedule."""
+        if type(self).optimizer is not LoTNext.optimizer:
+            return None
+        if self.is_refitting:
+            return LambdaLR(optimizer, [lambda _: _REFIT_VECTOR_RATE, lambda _: _REFIT_NETWORK_RATE])
+        return LambdaLR(
+            optimizer, [lambda done: max(1, _FIRST_VECTOR_RATE * _VECTOR_RATE_DECAY**done), lambda _: 1]
+        )
+
     def set_graphs(self, visits: HeteroData, moves: Data) -> None:
         """Use these graphs, and the POI frequencies that the first implies."""
         edges = visits[VISITS]
@@ -175,6 +236,7 @@ class LoTNext(WindowModel):
 
     @property
     def replayable(self) -> bool:  # type: ignore[override]
+        """Whether a step can be captured as a CUDA graph, which needs the stock convolutions."""
         return is_plain_denoiser(self.visit_conv) and is_plain_gcn(self.move_conv)
 
     def prune(self, visits: HeteroData) -> HeteroData:
@@ -199,14 +261,16 @@ class LoTNext(WindowModel):
         """``[P, d_p]``, or ``only`` some rows: the mean of both graphs' embeddings (Eq. 6-8)."""
         if self.frozen_pois is not None:
             return self.frozen_pois if only is None else self.frozen_pois[only]
-        users, pois = self.user_embedding.weight, self.poi_embedding.weight
+        users = self.user_embedding.weight
+        pois = self.poi_embedding.weight
         visited = convolve_bipartite(self.visit_conv, (users, pois), self.visit_index, self.visit_count, only)
         moved = convolve(self.move_conv, pois, self.move_index, self.move_weight, only)
         return (F.leaky_relu(visited, NEGATIVE_SLOPE) + F.leaky_relu(moved, NEGATIVE_SLOPE)) / 2
 
     def forward(self, windows: Windows) -> Tensor:
         """``[N, d_p + d_u]``: the input of the prediction layer at each scored step (Eq. 1-4)."""
-        checkins, rows = windows.checkins, windows.rows
+        checkins = windows.checkins
+        rows = windows.rows
         pois = self._embed(checkins.poi[rows])
         pois = F.dropout1d(pois, self.settings.poi_dropout, self.training)
         tokens = torch.cat([pois, self.time_embedding(checkins.hour_of_week[rows])], dim=-1)

@@ -31,7 +31,11 @@ MODELS = {
 
 
 def model_class(name: str | type[Model]) -> type[Model]:
-    """The class for a built-in name, or for ``package.module:Class``."""
+    """The class for a built-in name, or for ``package.module:Class``.
+
+    Args:
+        name: That name, or the class itself.
+    """
     found = name
     if isinstance(name, str):
         if name not in MODELS and ":" not in name:
@@ -52,6 +56,7 @@ def model_class(name: str | type[Model]) -> type[Model]:
 
 
 def model_name(kind: type[Model]) -> str:
+    """A built-in model's name, or else ``package.module:Class``."""
     path = f"{kind.__module__}:{kind.__qualname__}"
     return next((name for name, known in MODELS.items() if known == path), path)
 

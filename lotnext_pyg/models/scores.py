@@ -12,9 +12,12 @@ from torch_geometric.utils import scatter
 from lotnext_pyg.errors import NotFiniteError
 from lotnext_pyg.ops import linear_logsumexp, linear_rank, linear_topk
 from lotnext_pyg.ops.portable import dense_rank
+from lotnext_pyg.ragged import index_within
 
 
 class Scores(ABC):
+    """The logits of N steps against P POIs, however they are held."""
+
     @abstractmethod
     def at(self, poi: Tensor) -> Tensor:
         """``[N]``: each step's score for one POI."""
@@ -59,7 +62,13 @@ def _require_finite(*scores: Tensor) -> None:
 
 @dataclass(frozen=True)
 class DenseScores(Scores):
-    values: Tensor  # [N, P]
+    """A plain matrix of logits.
+
+    Args:
+        values: ``[N, P]``.
+    """
+
+    values: Tensor
 
     def at(self, poi: Tensor) -> Tensor:
         return self.values.gather(1, poi[:, None])[:, 0]
@@ -87,18 +96,26 @@ class DenseScores(Scores):
 
 @dataclass(frozen=True)
 class LinearScores(Scores):
-    """``x @ weight.T + bias``."""
+    """The logits ``x @ weight.T + bias``, which are ranked and normalised with no N x P matrix.
 
-    x: Tensor  # [N, D]
-    weight: Tensor  # [P, D]
-    bias: Tensor  # [P]
+    Args:
+        x: ``[N, D]``: each step's state.
+        weight: ``[P, D]``.
+        bias: ``[P]``.
+    """
+
+    x: Tensor
+    weight: Tensor
+    bias: Tensor
 
     @classmethod
     def of(cls, head: nn.Linear, x: Tensor) -> "LinearScores":
+        """The logits of a linear layer for ``[N, D]`` inputs."""
         return cls(x, head.weight, head.bias)
 
     @classmethod
     def unbiased(cls, x: Tensor, weight: Tensor) -> "LinearScores":
+        """The dot products of ``[N, D]`` states with ``[P, D]`` vectors."""
         return cls(x, weight, weight.new_zeros(len(weight)))
 
     @cached_property
@@ -129,7 +146,11 @@ class LinearScores(Scores):
 
 
 class Background:
-    """One constant score for each POI. Keep it between batches: it sorts and sums the scores only once."""
+    """One constant score for each POI. Keep it between batches: it sorts and sums the scores only once.
+
+    Args:
+        values: ``[P]`` logits.
+    """
 
     def __init__(self, values: Tensor) -> None:
         _require_finite(values)
@@ -145,6 +166,7 @@ class Background:
     @staticmethod
     @lru_cache(maxsize=4)
     def flat(num_pois: int, device: torch.device) -> "Background":
+        """A score of 0 for every POI."""
         return Background(torch.zeros(num_pois, dtype=torch.float64, device=device))
 
     @cached_property
@@ -159,6 +181,7 @@ class Background:
 
     @cached_property
     def rising_values(self) -> Tensor:
+        """``[P]``: the scores, lowest first."""
         return self.values[self.falling.flip(0)]
 
     @cached_property
@@ -168,14 +191,23 @@ class Background:
 
 @dataclass(frozen=True)
 class SparseScores(Scores):
-    """A score for each of a step's candidates, and for every other POI its ``background``."""
+    """A score for each of a step's candidates, and for every other POI its ``background``.
+
+    Args:
+        num_steps: N.
+        step: ``[E]``: each candidate's step, in rising order.
+        poi: ``[E]``: its POI, distinct within a step.
+        value: ``[E]``: its logit.
+        background: The logit of each POI where it is no candidate.
+        log_total: ``[N]``: the log normaliser, if that is not the sum of these scores.
+    """
 
     num_steps: int
-    step: Tensor  # [E] in rising order
-    poi: Tensor  # [E] distinct within a step
-    value: Tensor  # [E]
+    step: Tensor
+    poi: Tensor
+    value: Tensor
     background: Background
-    log_total: Tensor | None = None  # [N], if the normaliser is not the sum of these scores
+    log_total: Tensor | None = None
 
     def _sum(self, values: Tensor) -> Tensor:
         return scatter(values, self.step, dim_size=self.num_steps)
@@ -188,7 +220,8 @@ class SparseScores(Scores):
         if self.log_total is not None:
             return self.log_total
         # In float64, as what the candidates leave of the background is a difference of sums.
-        whole, value = self.background.logsumexp, self.value.double()
+        whole = self.background.logsumexp
+        value = self.value.double()
         left = (1 - self._sum((self.background.values[self.poi].double() - whole).exp())).clamp(min=0)
         peak = whole.repeat(self.num_steps).scatter_reduce_(0, self.step, value.detach(), "amax")
         total = self._sum((value - peak[self.step]).exp()) + left * (whole - peak).exp()
@@ -196,7 +229,8 @@ class SparseScores(Scores):
 
     def rank(self, poi: Tensor) -> Tensor:
         _require_finite(self.value)
-        own, ordered = self.at(poi), self.background.rising_values
+        own = self.at(poi)
+        ordered = self.background.rising_values
         # Each POI counts +1 if above the target, and -1 if below. Candidates then swap their background out.
         balance = (
             len(ordered) - torch.searchsorted(ordered, own, right=True) - torch.searchsorted(ordered, own)
@@ -218,8 +252,9 @@ class SparseScores(Scores):
         )
         place = self.background.place[self.poi]
         values[self.step[place < len(spare)], most + place[place < len(spare)]] = -torch.inf
-        column = torch.arange(len(self.step), device=spare.device) - (sizes.cumsum(0) - sizes)[self.step]
-        values[self.step, column], pois[self.step, column] = self.value, self.poi
+        column = index_within(self.step)
+        values[self.step, column] = self.value
+        pois[self.step, column] = self.poi
         best, order = values.topk(k)
         return best, pois.gather(1, order)
 
@@ -240,7 +275,8 @@ class SparseScores(Scores):
     def of_pairs(self, step: Tensor, poi: Tensor) -> Tensor:
         if len(self.poi) == 0:
             return self.background.values[poi]
-        (keys, order), wanted = (self.step << 32 | self.poi).sort(), step << 32 | poi
+        keys, order = (self.step << 32 | self.poi).sort()
+        wanted = step << 32 | poi
         at = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
         return self.value[order[at]].where(keys[at] == wanted, self.background.values[poi])
 

@@ -24,16 +24,24 @@ class Settings:
 
     Each value is checked against its annotation and converted to it, as a list to a tuple or text to a path.
     TOML has no null, so the text ``None`` stands for it where the annotation allows it.
+
+    Args:
+        learning_rate: The optimizer's rate.
+        weight_decay: The optimizer's weight decay.
+        batch_size: The steps in a batch.
+        max_epochs: The most epochs that validation may choose from.
+        patience: The search stops after this many epochs with no better validation MRR.
+        min_gain: To renew that patience, the MRR must rise by over this share.
+        average_epochs: The span of the running mean of the weights. 0 turns it off.
     """
 
     learning_rate: float = 0.01
     weight_decay: float = 0.0
     batch_size: int = 256
     max_epochs: int = 30
-    patience: int = 3  # epochs without a better validation MRR before the search stops
-    average_epochs: float = 1.0  # the span of the running mean of the weights; 0 turns it off
-    # Above 0, the final fit goes on from the selected weights for this many epochs, and does not start anew.
-    refit_epochs: int = 0
+    patience: int = 3
+    min_gain: float = 0.0
+    average_epochs: float = 1.0
     # What `lotnext tune` tries, beside the defaults.
     choices: ClassVar[dict[str, tuple[Any, ...]]] = {
         "learning_rate": (0.001, 0.003, 0.01, 0.03),
@@ -61,21 +69,24 @@ class Settings:
     def ranking_choices(self) -> dict[str, tuple[Any, ...]]:
         """Settings that are left for validation to choose after training, each with the values to try.
 
-        The first value is the plain one. The last that costs no validation MRR against it is taken.
+        The first value is the plain one. The last that is as good as any, within noise, is taken.
         """
         return {}
 
     def require_positive(self, *names: str) -> None:
+        """Refuse a value of 0 for any of these settings."""
         for name in names:
             if getattr(self, name) == 0:
                 raise InputError(f"The setting {name} must be above 0")
 
     def require_multiple(self, name: str, factor: int) -> None:
+        """Refuse a value of this setting that ``factor`` does not divide."""
         if getattr(self, name) % factor:
             raise InputError(f"The setting {name} must be a multiple of {factor}")
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> Self:
+        """The settings with these values. An unknown name gets a message that lists the known ones."""
         names = [field.name for field in fields(cls)]
         if unknown := sorted(values.keys() - set(names)):
             raise InputError(f"Unknown setting {unknown[0]!r}: choose from {', '.join(names)}")

@@ -23,7 +23,13 @@ def look_up_computed(compute: Callable[[Tensor | None], Tensor], count: int, ind
 
 
 class Vectors(nn.Module):
-    """Like ``nn.Embedding``, with zeros for an index past the end."""
+    """Like ``nn.Embedding``, with zeros for an index past the end.
+
+    Args:
+        count: The number of vectors.
+        channels: Their width.
+        std: The deviation of their first values.
+    """
 
     def __init__(self, count: int, channels: int, std: float = 1.0) -> None:
         super().__init__()

@@ -12,8 +12,18 @@ from lotnext_pyg.models.scores import Scores
 
 @dataclass(frozen=True, kw_only=True)
 class WindowSettings(Settings):
+    """The settings of a :class:`WindowModel`, beside those of every model.
+
+    Args:
+        window: The most check-ins that a step reads.
+        batch_size: The windows in a batch. 0 chooses from the size of the data.
+        refit_epochs: Above 0, the final fit goes on from the selected weights, for this many passes over the
+            latest quarter of the check-ins. With 0, it starts anew, for as many epochs as validation chose.
+    """
+
     window: int = 20
-    batch_size: int = 0  # windows; 0 chooses from the size of the data
+    batch_size: int = 0
+    refit_epochs: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -21,10 +31,23 @@ class WindowSettings(Settings):
 
 
 class WindowModel(Model):
-    """Only ``score_windows`` must be written. No position of a window may read a later one."""
+    """A model that reads a window of a user's check-ins. Only ``score_windows`` must be written.
+
+    It is trained on every step of a window at once, so no position may read a later one.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``WindowSettings()``.
+    """
 
     settings_class: ClassVar[type[Settings]] = WindowSettings
     settings: WindowSettings
+
+    @property
+    def refit_epochs(self) -> int:  # type: ignore[override]
+        """As in its settings."""
+        return self.settings.refit_epochs
 
     def score_windows(self, windows: Windows) -> Scores:
         """The scores at ``windows.steps``."""

@@ -61,7 +61,8 @@ def _cosines(tables: Tables, first: Tensor, second: Tensor) -> Tensor:
         rest = sums.index_select(0, node) - x.index_select(0, left_out)
         return rest * (rest.square().sum(1, keepdim=True) + _FLOOR).rsqrt()
 
-    source, target = source_x.index_select(0, first[0]), target_x.index_select(0, second[1])
+    source = source_x.index_select(0, first[0])
+    target = target_x.index_select(0, second[1])
     near_target = others(of_sources, second[1], source_x, second[0])
     near_source = others(of_targets, first[0], target_x, first[1])
     products = [source * near_target, target * near_source]

@@ -70,7 +70,8 @@ class AgreementScorer(nn.Module):
         index, loops, graph = to_arrays(edges.index, loops, graph)
         xp = namespace(index)
         sample, partner, valid = sample_pairs(index, loops, graph, SAMPLE_SIZE)
-        first, second = take(index, sample), take(index, partner)
+        first = take(index, sample)
+        second = take(index, partner)
         if x[1] is x[0]:
             valid = xp.stack([valid[0], valid[1] & (first[0] != second[1])])
         of_edges, of_pairs = to_arrays(
@@ -78,7 +79,8 @@ class AgreementScorer(nn.Module):
             pair_cosines(tables, to_tensor(first), to_tensor(second)),
         )
         if self.symmetric:
-            of_edges, of_pairs = _both_ways(of_edges), _both_ways(of_pairs)
+            of_edges = _both_ways(of_edges)
+            of_pairs = _both_ways(of_pairs)
         samples = xp.stack([take(of_edges, sample), of_pairs])
         valid = cast(valid, like=samples)
         return to_tensor(self.calibration(of_edges, samples, valid, pooled=batch is not None, learn=learn))

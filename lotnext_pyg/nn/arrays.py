@@ -23,6 +23,7 @@ def to_arrays(*tensors: Tensor | None) -> list[Array]:
 
 
 def to_tensor(values: Array) -> Tensor:
+    """A NumPy array or a tensor as a tensor."""
     return values if isinstance(values, Tensor) else torch.from_numpy(np.asarray(values))
 
 
@@ -47,10 +48,12 @@ def take(values: Array, positions: Array) -> Array:
 
 
 def at_least(values: Array, low: float) -> Array:
+    """The values, with any under ``low`` raised to it."""
     return values.clamp(min=low) if isinstance(values, Tensor) else np.maximum(values, low)
 
 
 def at_most(values: Array, high: float) -> Array:
+    """The values, with any over ``high`` lowered to it."""
     return values.clamp(max=high) if isinstance(values, Tensor) else np.minimum(values, high)
 
 

@@ -16,7 +16,9 @@ SAMPLE_SIZE = 4096
 _ENOUGH_EDGES = 1024  # a graph with this many is calibrated on itself
 _MOMENTUM = 0.1
 # Cuts are tried at these scores, in standard deviations of the random pairs'.
-_LOWEST_CUT, _CUT_STEP, _CUTS = -3.0, 0.125, 64
+_LOWEST_CUT = -3.0
+_CUT_STEP = 0.125
+_CUTS = 64
 _OVERLAP = 0.6  # scores that lie closer than this, on average, tell too little about one edge
 _LEAST_SHIFT = 0.1  # between edges and random pairs, in standard deviations; a smaller one may be chance
 _WARY = 4.0  # further log odds where the ends are no more alike than chance

@@ -45,7 +45,8 @@ def convolve_bipartite(
         out = _as_wide(conv, conv(x, edge_index, weight, **_as_attr(conv, weight)), x[1])
     else:
         # As one undirected graph: many layers take no pair, and others would join user i to POI i as a loop.
-        source, target = edge_index[0], edge_index[1] + len(x[0])
+        source = edge_index[0]
+        target = edge_index[1] + len(x[0])
         back = source.argsort(stable=True)
         both_ways = torch.stack([torch.cat([target[back], source]), torch.cat([source[back], target])])
         out = convolve(conv, torch.cat(x), both_ways, torch.cat([weight[back], weight]), None)[len(x[0]) :]
@@ -60,6 +61,7 @@ def is_plain_gcn(conv: nn.Module) -> bool:
 
 
 def is_plain_denoiser(conv: nn.Module) -> bool:
+    """Whether this is the stock ``LongTailDenoiseConv``, which can compute some nodes alone."""
     return type(conv) is LongTailDenoiseConv and _is_untouched(conv)
 
 

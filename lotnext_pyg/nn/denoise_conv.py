@@ -209,9 +209,12 @@ class LongTailDenoiseConv(MessagePassing):
             if len(targets) and not 0 <= targets.min() <= targets.max() < graph.edges.num_targets:
                 raise IndexError(f"'targets' must lie in [0, {graph.edges.num_targets})")
             edges, positions = graph.edges.into(targets)
-            graph, edge_index = graph.taking(edges, positions), edges.index
+            graph = graph.taking(edges, positions)
+            edge_index = edges.index
             graph.x = graph.x[0], None if graph.x[1] is None else graph.x[1].index_select(0, targets)
-            score, keep, own_weight = self._logits(graph).sigmoid(), keep[positions], own_weight[targets]
+            score = self._logits(graph).sigmoid()
+            keep = keep[positions]
+            own_weight = own_weight[targets]
 
         edges = graph.edges
         weight = self._weighted(graph, keep + _ESTIMATOR_SLOPE * (score - score.detach()))
@@ -294,7 +297,9 @@ class LongTailDenoiseConv(MessagePassing):
             x: By default, the graph's own features.
         """
         if isinstance(data, Data):
-            edge_type, edges, ends = None, data, [data, data]
+            edge_type = None
+            edges = data
+            ends = [data, data]
         elif edge_type is None and len(data.edge_types) != 1:
             raise ValueError(f"Choose an 'edge_type' from {data.edge_types}")
         else:
@@ -335,9 +340,11 @@ class LongTailDenoiseConv(MessagePassing):
 
     def _score(self, graph: Graph) -> tuple[Tensor, Tensor]:
         logit = self._logits(graph)
-        score, order = logit.sigmoid(), logit.detach()
+        score = logit.sigmoid()
+        order = logit.detach()
         if self._self_term_loops(graph) is not None:  # they stay, and are no node's best edge
-            score, order = score.masked_fill(graph.loops, 1), order.masked_fill(graph.loops, -torch.inf)
+            score = score.masked_fill(graph.loops, 1)
+            order = order.masked_fill(graph.loops, -torch.inf)
         return score, keep_mask(score >= self.threshold, order, graph.edges, self.fallback)
 
     def _logits(self, graph: Graph) -> Tensor:
@@ -346,7 +353,8 @@ class LongTailDenoiseConv(MessagePassing):
         return logit if graph.log_odds is None else F.logsigmoid(logit) + graph.log_odds
 
     def _mlp_logits(self, graph: Graph) -> Tensor:
-        (source_x, target_x), edges = graph.x, graph.edges
+        source_x, target_x = graph.x
+        edges = graph.edges
         logit = self._directed_logits(source_x, target_x, edges.index, edges.num_targets, graph.attr)
         if not self.symmetric:
             return logit
@@ -370,7 +378,8 @@ class LongTailDenoiseConv(MessagePassing):
             return self.edge_updater(edge_index, left=left, right=right.to(left.dtype), middle=middle)
 
     def edge_update(self, edge_index: Tensor, left: Tensor, right: Tensor, middle: OptTensor) -> Tensor:
-        weight, bias = self.score_out.weight[0].to(left.dtype), self.score_out.bias
+        weight = self.score_out.weight[0].to(left.dtype)
+        bias = self.score_out.bias
         if middle is None:
             return edge_mlp((left, right), weight, edge_index[0], edge_index[1]) + bias
         hidden = left.index_select(0, edge_index[0]) + right.index_select(0, edge_index[1]) + middle
@@ -424,22 +433,26 @@ class LongTailDenoiseConv(MessagePassing):
         self, given: Adj, graph: Graph, x: Tensor, weight: Tensor, keep: Tensor, fused: bool
     ) -> Tensor:
         edges = graph.edges
-        adj, size = edges.index, (edges.num_sources, edges.num_targets)
+        adj = edges.index
+        size = (edges.num_sources, edges.num_targets)
         if not self._sums:
             # A weight of 0 would still count in a maximum, so pruned edges lead to a spare node.
             loops = self._self_term_loops(graph)
             target = edges.target.where(keep if loops is None else keep & ~loops, edges.num_targets)
             target, order = target.sort(stable=True)  # some aggregations need it
             if self.explain:  # its mask is in the caller's order
-                target, order = target.scatter(0, order, target), order.sort().values
-            adj, weight = torch.stack([edges.source[order], target]), weight[order]
+                target = target.scatter(0, order, target)
+                order = order.sort().values
+            adj = torch.stack([edges.source[order], target])
+            weight = weight[order]
             size = edges.num_sources, edges.num_targets + 1
         if fused:  # PyG fuses the sum for an EdgeIndex that is marked as sorted
             adj = EdgeIndex(adj, sparse_size=size, sort_order="col")
         elif isinstance(given, SparseTensor) and self._may_fuse():
             adj = given.set_value(weight, layout="coo").sparse_resize(size[::-1])
         elif self.flow == "target_to_source":
-            adj, size = adj.flip(0), size[::-1]
+            adj = adj.flip(0)
+            size = size[::-1]
         # propagate_type: (x: Tensor, edge_weight: Tensor)
         out = self.propagate(adj, x=x, edge_weight=weight, size=size)
         out = out if self._sums else out[: edges.num_targets]

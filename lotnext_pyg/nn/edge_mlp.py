@@ -66,7 +66,8 @@ class _Recomputed(torch.autograd.Function):
         if not torch.is_grad_enabled() and (kernels := edge_kernels(grads[0], len(sources))):
             at_left, at_right = kernels.mlp_backward(left, right, sources, targets, NEGATIVE_SLOPE, grads[0])
         else:
-            at_left, at_right = grads[0].new_zeros(left.shape), grads[0].new_zeros(right.shape)
+            at_left = grads[0].new_zeros(left.shape)
+            at_right = grads[0].new_zeros(right.shape)
             for source, target, grad in _chunks(weight, sources, targets, grads[0]):
                 activation = _activation(left, right, source, target)
                 slopes = torch.ops.aten.leaky_relu_backward(

@@ -12,6 +12,7 @@ from torch_geometric.typing import Adj, OptTensor, Size, SparseTensor
 from torch_geometric.utils import is_torch_sparse_tensor, to_edge_index
 
 from lotnext_pyg.ops.backends import is_transformed
+from lotnext_pyg.ragged import ranges
 
 
 def is_eager() -> bool:
@@ -29,6 +30,8 @@ def without_autocast(x: Tensor) -> AbstractContextManager[object]:
 
 @dataclass
 class Edges:
+    """The weighted edges of a bipartite graph, with the number of nodes on each side."""
+
     index: Tensor  # [2, E] int64: sources, then targets
     weight: OptTensor
     num_sources: int
@@ -55,16 +58,10 @@ class Edges:
     def into(self, targets: Tensor) -> tuple["Edges", Tensor]:
         """Of edges sorted by target, those into ``targets``, which are numbered anew; and their positions."""
         start, stop = (torch.searchsorted(self.target, targets, right=right) for right in (False, True))
-        target = torch.repeat_interleave(stop - start)
-        at = (
-            (stop - (stop - start).cumsum(0))
-            .index_select(0, target)
-            .add_(torch.arange(len(target), device=target.device))
-        )
+        at, target = ranges(start, stop)
+        index = torch.stack([self.source.index_select(0, at), target])
         weight = None if self.weight is None else self.weight.index_select(0, at)
-        return Edges(
-            torch.stack([self.source.index_select(0, at), target]), weight, self.num_sources, len(targets)
-        ), at
+        return Edges(index, weight, self.num_sources, len(targets)), at
 
     def check_values(self) -> None:
         if self.index.size(1) == 0:
@@ -107,12 +104,14 @@ def read_edges(adj: Adj, weight: OptTensor, size: Size, x: tuple[Tensor, OptTens
         else:
             (target, source), values = to_edge_index(adj)
         index = torch.stack([source, target])
-        weight, declared = values if weight is None else weight, adj.size(0)
+        weight = values if weight is None else weight
+        declared = adj.size(0)
     else:
         if adj.dim() != 2 or adj.size(0) != 2 or adj.is_floating_point():
             raise ValueError(f"Expected 'edge_index' as integers [2, E], got {adj.dtype} {list(adj.shape)}")
         if isinstance(adj, EdgeIndex):
-            declared, adj = adj.sparse_size(int(not reverse)), adj.as_tensor()
+            declared = adj.sparse_size(int(not reverse))
+            adj = adj.as_tensor()
         index = adj.flip(0) if reverse else adj
     if weight is not None and weight.shape != index.shape[1:]:
         raise ValueError(f"Expected 'edge_weight' of shape [{index.size(1)}], got {list(weight.shape)}")

@@ -55,7 +55,8 @@ class _Fused(torch.autograd.Function):
             grad_x = _scatter(grad, weight, target, source, x.size(0))
             grad_weight = (x.index_select(0, source) * grad.index_select(0, target)).sum(1)
         elif ctx.kernels and not ctx.needs_input_grad[1]:
-            grad_x, grad_weight = ctx.kernels.gather_sum(grad, weight, target, source, x.size(0)), None
+            grad_x = ctx.kernels.gather_sum(grad, weight, target, source, x.size(0))
+            grad_weight = None
         elif ctx.kernels:
             grad_x, grad_weight = ctx.kernels.sum_backward(x, weight, source, target, grad)
         else:

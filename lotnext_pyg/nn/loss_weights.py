@@ -9,6 +9,10 @@ class LossWeights(nn.Module):
 
     The weights are a softmax scaled to a mean of 1. A penalty, ``-sum(log weight)``, is zero when they are
     equal and grows without bound as one vanishes.
+
+    Args:
+        count: The number of losses, which it is given as a ``[count]`` tensor.
+        stiffness: The weight of the penalty.
     """
 
     def __init__(self, count: int, stiffness: float = 10.0) -> None:
@@ -18,6 +22,7 @@ class LossWeights(nn.Module):
 
     @property
     def weights(self) -> Tensor:
+        """``[count]``: the present weights, whose mean is 1."""
         return self.logits.softmax(0) * len(self.logits)
 
     def forward(self, losses: Tensor) -> Tensor:

@@ -41,7 +41,8 @@ def sample_pairs(index: Array, loops: Array | None, graph: Array | None, count: 
         count: The most edges to take.
     """
     xp = namespace(index)
-    source, target = index[0], index[1]
+    source = index[0]
+    target = index[1]
     keys = _hashes(source, target)
     if loops is not None:
         keys = xp.where(loops, keys + _HASHES, keys)
@@ -52,14 +53,18 @@ def sample_pairs(index: Array, loops: Array | None, graph: Array | None, count: 
     single = present & _is_single(sampled)  # a repeated edge would agree with its own copy
 
     if graph is None:
-        start, size = nth[:1], at_least(present.sum(), 1)
+        start = nth[:1]
+        size = at_least(present.sum(), 1)
     else:
         group = xp.where(present, graph[edges], _HASHES)
         order = (group * count + nth).argsort()
-        edges, single, group = edges[order], single[order], group[order]
+        edges = edges[order]
+        single = single[order]
+        group = group[order]
         group = xp.concatenate([nth[:1], (group[1:] != group[:-1]).cumsum(0)])
         sizes = bin_sums(group, xp.ones_like(nth), nth.shape[0])
-        start, size = (sizes.cumsum(0) - sizes)[group], sizes[group]
+        start = (sizes.cumsum(0) - sizes)[group]
+        size = sizes[group]
     partners = take(edges, start + (nth - start + size // 2) % size)
 
     # In a dense graph, many rewired pairs are edges too.

@@ -27,7 +27,8 @@ class SpatialAttention(nn.Module):
         super().__init__()
         if not 0 <= distance_decay < float("inf"):
             raise ValueError(f"distance_decay must be finite and not negative, got {distance_decay}")
-        self.distance_decay, self.pairwise = distance_decay, pairwise
+        self.distance_decay = distance_decay
+        self.pairwise = pairwise
 
     def forward(self, x: Tensor, position: Tensor) -> Tensor:
         if position.shape != (*x.shape[:-1], 2):

@@ -5,7 +5,16 @@ from torch import Tensor, nn
 
 
 class CausalTransformer(nn.Module):
-    """Learned positions, then post-norm blocks in which no step sees a later one. Takes ``[B, L, F]``."""
+    """Learned positions, then post-norm blocks in which no step sees a later one. Takes ``[B, L, F]``.
+
+    Args:
+        channels: F, the width of the input and of the output.
+        max_length: The greatest L.
+        blocks: The number of blocks.
+        heads: The attention heads of each.
+        feedforward: The width of each block's hidden layer.
+        dropout: The chance of dropout inside a block.
+    """
 
     def __init__(
         self, channels: int, *, max_length: int, blocks: int, heads: int, feedforward: int, dropout: float

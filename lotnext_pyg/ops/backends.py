@@ -40,6 +40,7 @@ class Backend(Protocol):
 
 
 def backend_for(x: Tensor) -> Backend:
+    """The fastest back end that can take this input's device, type and width."""
     if _forced not in (None, "portable") and x.dtype != torch.float32:
         raise ValueError(f"The {_forced} back end takes float32, not {x.dtype}")
     name = _forced or _fastest(x)
@@ -121,7 +122,8 @@ def use_backend(name: str) -> Iterator[None]:
     global _forced
     if name not in _MODULES:
         raise ValueError(f"Unknown back end {name!r}: choose from {', '.join(_MODULES)}")
-    previous, _forced = _forced, name
+    previous = _forced
+    _forced = name
     try:
         yield
     finally:

@@ -22,6 +22,7 @@ def _tiles(x: Tensor, weight: Tensor, bias: Tensor) -> Iterator[tuple[slice, Ten
 
 
 def logsumexp(x: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor) -> Tensor:
+    """``linear_logsumexp`` in this back end: ``[N, K]``."""
     lse = x.new_empty(x.size(0), offsets.size(0))
     for rows, scores in _tiles(x, weight, bias):
         for k, offset in enumerate(offsets):
@@ -34,11 +35,10 @@ def logsumexp(x: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor) -> Tenso
 def logsumexp_backward(
     x: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor, lse: Tensor, grad: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    grad_x, grad_columns, grad_bias = (
-        x.new_empty(x.shape),
-        x.new_zeros(weight.T.shape),
-        x.new_zeros(len(bias)),
-    )
+    """The gradients of ``x``, ``weight`` and ``bias``, given ``[N, K]`` results and their gradients."""
+    grad_x = x.new_empty(x.shape)
+    grad_columns = x.new_zeros(weight.T.shape)
+    grad_bias = x.new_zeros(len(bias))
     for rows, scores in _tiles(x, weight, bias):
         grad_scores = torch.zeros_like(scores)
         for k, offset in enumerate(offsets):
@@ -56,9 +56,11 @@ def dense_rank(scores: Tensor, target: Tensor) -> Tensor:
 
 
 def rank(x: Tensor, weight: Tensor, bias: Tensor, target: Tensor) -> Tensor:
+    """``linear_rank`` in this back end: ``[N]`` float64."""
     return torch.cat([dense_rank(scores, target[rows]) for rows, scores in _tiles(x, weight, bias)])
 
 
 def topk(x: Tensor, weight: Tensor, bias: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """``linear_topk`` in this back end: ``[N, k]`` scores, and their classes."""
     values, classes = zip(*(scores.topk(k) for _, scores in _tiles(x, weight, bias)), strict=True)
     return torch.cat(values), torch.cat(classes)

@@ -13,6 +13,12 @@ def linear_rank(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor) 
 
     The best class has rank 1, and equal scores get the mean of their ranks.
 
+    Args:
+        x: ``[N, D]``.
+        weight: ``[P, D]``.
+        bias: ``[P]``, or ``None``.
+        target: ``[N]`` classes.
+
     >>> linear_rank(torch.ones(2, 1), torch.tensor([[3.0], [1.0], [1.0]]), None, torch.tensor([0, 2]))
     tensor([1.0000, 2.5000], dtype=torch.float64)
     """
@@ -28,7 +34,14 @@ def linear_rank(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor) 
 
 
 def linear_topk(x: Tensor, weight: Tensor, bias: Tensor | None, k: int) -> tuple[Tensor, Tensor]:
-    """The ``k`` best scores of each row and their classes, best first: two ``[N, k]`` tensors."""
+    """The ``k`` best scores of each row and their classes, best first: two ``[N, k]`` tensors.
+
+    Args:
+        x: ``[N, D]``.
+        weight: ``[P, D]``.
+        bias: ``[P]``, or ``None``.
+        k: How many for each row.
+    """
     x, weight, bias = _finite_operands(x, weight, bias)
     if not 1 <= k <= weight.size(0):
         raise ValueError(f"k must lie in [1, {weight.size(0)}], got {k}")

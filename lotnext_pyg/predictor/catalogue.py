@@ -23,7 +23,7 @@ class Catalogue:
     """P POIs. Each index is built when it is first needed."""
 
     ids: pl.Series  # null for a forgotten one
-    places: Tensor  # [P, 2] degrees; NaN where unknown or personal
+    positions: Tensor  # [P, 2] degrees; NaN where unknown or personal
     personal: np.ndarray  # [P] whether each user has a place of their own for it
     visits: np.ndarray  # [P]
     venues: pl.DataFrame  # P rows of name, category, listed and closed
@@ -58,7 +58,7 @@ class Catalogue:
     @cached_property
     def points(self) -> np.ndarray:
         """``[P, 3]`` km from the Earth's centre."""
-        return points_km(self.places.numpy())
+        return points_km(self.positions.numpy())
 
     @cached_property
     def personal_pois(self) -> np.ndarray:
@@ -70,7 +70,7 @@ class Catalogue:
         return KDTree(self.points[placed], balanced_tree=False), placed
 
     @property
-    def has_places(self) -> bool:
+    def has_positions(self) -> bool:
         return len(self._map[1]) + len(self.personal_pois) > 0
 
     def around(self, centers: np.ndarray, km: float) -> np.ndarray:

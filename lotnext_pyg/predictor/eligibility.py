@@ -11,9 +11,9 @@ from lotnext_pyg.data import Checkins
 from lotnext_pyg.geo import chord_km, points_km
 from lotnext_pyg.predictor.catalogue import Catalogue
 from lotnext_pyg.predictor.filters import Choices, Filters
-from lotnext_pyg.predictor.personal import own_places
+from lotnext_pyg.predictor.personal_pois import own_positions
 from lotnext_pyg.predictor.questions import Questions
-from lotnext_pyg.ragged import contains, positions_within, ranges
+from lotnext_pyg.ragged import contains, index_within, ranges
 
 Pairs = tuple[np.ndarray, np.ndarray]  # questions, in rising order, and POIs
 _LOW_BITS = 0xFFFFFFFF
@@ -44,7 +44,8 @@ class Eligibility:
         questions = self.questions
         if self.filters.near is not None:
             return points_km(np.array([self.filters.near], np.float64)).repeat(len(questions), 0)
-        degrees, known = questions.position.copy(), self.history.position.numpy()
+        degrees = questions.position.copy()
+        known = self.history.position.numpy()
         pending = np.flatnonzero(np.isnan(degrees[:, 0]) & (questions.stop > questions.start))
         degrees[pending] = known[questions.stop[pending] - 1]
         if len(pending := pending[np.isnan(degrees[pending, 0])]):
@@ -56,7 +57,8 @@ class Eligibility:
     @cached_property
     def barred(self) -> np.ndarray:
         """The pairs that are ruled out one by one, as ``question << 32 | poi`` in rising order."""
-        questions, keys = self.questions, [np.empty(0, np.int64)]
+        questions = self.questions
+        keys = [np.empty(0, np.int64)]
         if self.filters.new_only or self.filters.exclude_current:
             start = (
                 questions.start if self.filters.new_only else np.maximum(questions.start, questions.stop - 1)
@@ -82,15 +84,15 @@ class Eligibility:
         at, question = ranges(keys.searchsorted(user << 32), keys.searchsorted(user + 1 << 32))
         return question, keys[at] & _LOW_BITS
 
-    def places(self, question: np.ndarray, poi: np.ndarray) -> np.ndarray:
+    def positions(self, question: np.ndarray, poi: np.ndarray) -> np.ndarray:
         """``[E, 2]`` degrees. A personal POI is where that user has it."""
-        places = self.catalogue.places.numpy()[poi]
+        positions = self.catalogue.positions.numpy()[poi]
         if len(self.catalogue.personal_pois) and (own := self.catalogue.personal[poi]).any():
             asked = map(
                 torch.from_numpy, (self.catalogue.personal, self.questions.user[question[own]], poi[own])
             )
-            places[own] = own_places(self._own_rows, *asked).numpy()
-        return places
+            positions[own] = own_positions(self._own_rows, *asked).numpy()
+        return positions
 
     @cached_property
     def _own_rows(self) -> Checkins:
@@ -99,9 +101,9 @@ class Eligibility:
         return self.history[torch.from_numpy(rows)]
 
     def points(self, question: np.ndarray, poi: np.ndarray) -> np.ndarray:
-        """``places`` as ``[E, 3]`` points."""
+        """``positions`` as ``[E, 3]`` points."""
         return (
-            points_km(self.places(question, poi))
+            points_km(self.positions(question, poi))
             if len(self.catalogue.personal_pois)
             else self.catalogue.points.take(poi, 0)
         )
@@ -124,11 +126,13 @@ class Eligibility:
     @cached_property
     def pool(self) -> np.ndarray:
         """The POIs that may pass for any of these questions, most visited first."""
-        catalogue, allowed = self.catalogue, self.choices.allowed
+        catalogue = self.catalogue
+        allowed = self.choices.allowed
         if self.reach_km is None:
             return catalogue.by_visits if allowed is None else catalogue.in_order(np.flatnonzero(allowed))
         # Users who stand close together share one search.
-        centers, cell = self.whereabouts[np.isfinite(self.whereabouts[:, 0])], max(self.reach_km, 0.05) / 2
+        centers = self.whereabouts[np.isfinite(self.whereabouts[:, 0])]
+        cell = max(self.reach_km, 0.05) / 2
         if self.filters.near is not None or len(centers) <= 1:
             found = catalogue.around(centers[:1], self.reach_km)
         else:
@@ -161,8 +165,10 @@ class Eligibility:
 
     def most_visited(self, questions: np.ndarray, counts: np.ndarray) -> Pairs:
         """For each of these rising questions, the first ``counts`` POIs that pass, by visits and distance."""
-        pool, visits = self.pool, self.catalogue.visits
-        found, size = [np.empty(0, np.int64)], 2 * int(counts.max(initial=1))
+        pool = self.pool
+        visits = self.catalogue.visits
+        found = [np.empty(0, np.int64)]
+        size = 2 * int(counts.max(initial=1))
         while len(questions) and len(pool):
             # The cut must not fall among POIs with equal visits.
             fewest = visits[pool[min(size, len(pool)) - 1]]
@@ -174,7 +180,9 @@ class Eligibility:
                 is_done[part] = (np.count_nonzero(mask, 1) >= counts[part]) | (len(pois) == len(pool))
                 done = start + np.flatnonzero(is_done[part])
                 found.append(self._first(mask[done - start], questions[done], pois, counts[done]))
-            questions, counts, size = questions[~is_done], counts[~is_done], 4 * len(pois)
+            questions = questions[~is_done]
+            counts = counts[~is_done]
+            size = 4 * len(pois)
         keys = np.sort(np.concatenate(found))
         return keys >> 32, keys & _LOW_BITS
 
@@ -185,8 +193,10 @@ class Eligibility:
         distance.
         """
         row, column = np.divmod(np.flatnonzero(mask), len(pois))
-        poi, is_taken = pois[column], positions_within(row) < counts[row]
-        visits, fewest = self.catalogue.visits[poi], np.zeros(len(questions), np.int64)
+        poi = pois[column]
+        is_taken = index_within(row) < counts[row]
+        visits = self.catalogue.visits[poi]
+        fewest = np.zeros(len(questions), np.int64)
         fewest[row[is_taken]] = visits[is_taken]  # the last assignment stands
         tied = np.flatnonzero(visits == fewest[row])
         distance = self.distances(questions[row[tied]], poi[tied])

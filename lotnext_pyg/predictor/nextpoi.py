@@ -22,15 +22,15 @@ from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, model_class
 from lotnext_pyg.models.base import note_ignored_time
 from lotnext_pyg.models.registry import settings_for
-from lotnext_pyg.predictor import changes, scoring
-from lotnext_pyg.predictor.experiment import Experiment
+from lotnext_pyg.predictor import evaluating, forgetting, updating
 from lotnext_pyg.predictor.filters import Filters, PoiLists
-from lotnext_pyg.predictor.folder import RunFolder
+from lotnext_pyg.predictor.fitting import Experiment
+from lotnext_pyg.predictor.from_model import wrapped
+from lotnext_pyg.predictor.predicting import suggest
 from lotnext_pyg.predictor.prepared import Prepared, prepare
 from lotnext_pyg.predictor.questions import Asking
-from lotnext_pyg.predictor.run import Run
-from lotnext_pyg.predictor.suggest import suggest
-from lotnext_pyg.predictor.wrapping import wrapped
+from lotnext_pyg.predictor.run_folder import RunFolder
+from lotnext_pyg.predictor.run_state import Run
 from lotnext_pyg.training import Callback, choose_device
 from lotnext_pyg.training.distributed import on_writer
 
@@ -199,7 +199,7 @@ class NextPOI:
 
     def score(
         self, checkins: Source | None = None, *, with_time: bool = False, limited_history: bool = False
-    ) -> scoring.Scored:
+    ) -> evaluating.Evaluation:
         """As ``evaluate``, whose arguments it takes, but for each step.
 
         Returns:
@@ -210,14 +210,14 @@ class NextPOI:
         if checkins is not None:
             if limited_history:
                 raise InputError("A limited history is for the held-out trips, and not for later check-ins")
-            return scoring.later(self.run, checkins, with_time)
-        scored = scoring.held_out(self.run, with_time, limited_history)
-        if len(scored.steps) == 0:
+            return evaluating.later(self.run, checkins, with_time)
+        evaluation = evaluating.held_out(self.run, with_time, limited_history)
+        if len(evaluation.steps) == 0:
             raise InputError(
                 "The run has no held-out check-ins: it was trained on all, updated since, or saved without "
                 "its history. Give later check-ins to score"
             )
-        return scored
+        return evaluation
 
     def predict(
         self,
@@ -308,14 +308,18 @@ class NextPOI:
             raise InputError("Give check-ins or venues to update with")
 
         def change(run: Run) -> Run:
-            run = run if venues is None else changes.with_venues(run, venues)
-            return run if checkins is None else changes.updated(run, checkins)
+            run = run if venues is None else updating.with_venues(run, venues)
+            return run if checkins is None else updating.updated(run, checkins)
 
         return self._change(change)
 
     def forget(self, users: Iterable[Any]) -> Self:
-        """Remove these users' ids, check-ins, counts and vectors. What shared weights learned stays."""
-        return self._change(changes.without_users, users)
+        """Remove some users' ids, check-ins, counts and vectors. What shared weights learned stays.
+
+        Args:
+            users: Their ids.
+        """
+        return self._change(forgetting.without_users, users)
 
     @staticmethod
     def check_output(path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -335,7 +339,8 @@ class NextPOI:
             overwrite: Replace the run that is there.
         """
         with _CHANGING:
-            run, expected = self.run, None if self._is_new else self._revisions.get(Path(path).resolve())
+            run = self.run
+            expected = None if self._is_new else self._revisions.get(Path(path).resolve())
         if history is None and not run.keeps_history and len(run.history):
             message = (
                 "This run stores no check-ins, so those added since are not saved. Pass history=True to "
@@ -343,7 +348,7 @@ class NextPOI:
             )
             warnings.warn(message, InputWarning, 2)
         keeps_history = run.keeps_history if history is None else history
-        run = replace(run, keeps_history=True) if keeps_history else changes.without_history(run)
+        run = replace(run, keeps_history=True) if keeps_history else forgetting.without_history(run)
         advice = "Load it again, or make the change inside NextPOI.editing"
         self._remember(path, RunFolder(path).save(run, overwrite=overwrite, expected=expected, advice=advice))
 
@@ -393,4 +398,4 @@ class NextPOI:
 
     def forget_history(self) -> Self:
         """Remove everyone's check-ins, as ``save(history=False)`` does for the saved copy."""
-        return self._change(changes.without_history)
+        return self._change(forgetting.without_history)

@@ -32,10 +32,14 @@ def nearby_pois(eligible: Eligibility) -> Pairs:
     question, poi = eligible.own_candidates() or _within_reach(eligible)
     weight = log_likelihood(eligible, question, poi)
     passes = eligible.passes(question, poi) & np.isfinite(weight)
-    question, poi, weight = question[passes], poi[passes], weight[passes]
+    question = question[passes]
+    poi = poi[passes]
+    weight = weight[passes]
 
-    questions, visited = eligible.questions, eligible.history.poi.numpy()
-    bounds, chosen = question.searchsorted(np.arange(len(questions) + 1)), [np.empty(0, np.int64)]
+    questions = eligible.questions
+    visited = eligible.history.poi.numpy()
+    bounds = question.searchsorted(np.arange(len(questions) + 1))
+    chosen = [np.empty(0, np.int64)]
     for start, stop, first_row, end_row in zip(
         bounds, bounds[1:], questions.start, questions.stop, strict=False
     ):
@@ -51,7 +55,9 @@ def nearby_pois(eligible: Eligibility) -> Pairs:
 
 
 def _within_reach(eligible: Eligibility) -> Pairs:
-    catalogue, allowed, questions = eligible.catalogue, eligible.choices.allowed, eligible.questions
+    catalogue = eligible.catalogue
+    allowed = eligible.choices.allowed
+    questions = eligible.questions
     if (eligible.choices.is_narrow or eligible.filters.near) and len(eligible.pool) <= _FEW_ALLOWED:
         found = [eligible.pool] * len(questions)
     else:

@@ -20,12 +20,20 @@ from lotnext_pyg.predictor.venues import described_by_checkins
 
 @dataclass(frozen=True)
 class Prepared:
-    """One split, on which any number of models can be trained, and the ids behind its numbers."""
+    """One split, on which any number of models can be trained, and the ids behind its numbers.
+
+    Args:
+        split: The check-ins as tensors, each in its part.
+        ids: The users', POIs' and categories' own ids.
+        times: The zone that the times are in.
+        venues: The names and categories that the check-ins give.
+        reading: The options that they were read with.
+    """
 
     split: Split
     ids: Ids
     times: TimeConvention
-    venues: pl.DataFrame  # the names and categories that the check-ins give
+    venues: pl.DataFrame
     reading: ReadingOptions = field(default_factory=ReadingOptions)
 
     def statistics(self) -> dict[str, object]:

@@ -36,7 +36,8 @@ class Asking:
             isinstance(self.accuracy_m, Real) and 0 <= self.accuracy_m < np.inf
         ):
             raise InputError(f"accuracy_m must be 0 metres or more, not {self.accuracy_m!r}")
-        users, at = self.users, _as_series(self.at)
+        users = self.users
+        at = _as_series(self.at)
         position = np.full(2, np.nan) if self.position is None else checked_point(self.position, "position")
         if (position == 0).all():  # as in check-ins, this is what a phone gives when it has no fix
             position = np.full(2, np.nan)
@@ -46,7 +47,8 @@ class Asking:
             for column, name in {"user": "users", "at": "at", "lat": "position"}.items():
                 if column in table and getattr(self, name) is not None:
                     raise InputError(f"queries has a {column} column, so leave out {name}")
-            users, at = table["user"], table.get_column("at", default=at)
+            users = table["user"]
+            at = table.get_column("at", default=at)
             if "at" in table and at.dtype == pl.String:
                 at = at.str.strip_chars().replace("", None)
             if "lat" in table or "lon" in table:
@@ -123,7 +125,8 @@ def asked_times(
 
     ``last_row`` is -1 for a user with no row.
     """
-    seconds, offset = np.full(len(last_row), np.nan), np.zeros(len(last_row), np.int32)
+    seconds = np.full(len(last_row), np.nan)
+    offset = np.zeros(len(last_row), np.int32)
     if at is None or at.null_count() == len(at) or len(last_row) == 0:
         return seconds, offset
     given = np.ones(len(last_row), bool)

@@ -19,8 +19,8 @@ from lotnext_pyg.io.scatter import is_own_label
 from lotnext_pyg.io.writer import table_bytes
 from lotnext_pyg.models import MODELS, Model, build_model, model_class, model_name
 from lotnext_pyg.models.state import observed_state, restore
-from lotnext_pyg.predictor.personal import find_personal
-from lotnext_pyg.predictor.run import Run, RunPart
+from lotnext_pyg.predictor.personal_pois import find_personal
+from lotnext_pyg.predictor.run_state import Run, RunPart
 from lotnext_pyg.predictor.venues import SCHEMA, padded
 from lotnext_pyg.training.checkpoints import tensor_bytes
 
@@ -55,7 +55,7 @@ def run_to_files(run: Run) -> dict[str, bytes]:
         "whole_history": run.whole,
         "keeps_history": run.keeps_history,
     }
-    lat, lon = (pl.Series(degrees, nan_to_null=True) for degrees in run.places.T.contiguous().numpy())
+    lat, lon = (pl.Series(degrees, nan_to_null=True) for degrees in run.positions.T.contiguous().numpy())
     tables = {
         USERS: run.ids.users.to_frame(),
         CATALOGUE: run.ids.pois.to_frame()
@@ -82,7 +82,8 @@ def _history_bytes(run: Run) -> bytes:
         part = _PARTS.categories.cast(_PARTS).gather(run.part[rows].numpy())
         return decode(run.history[rows], run.ids, run.times.zone).with_columns(part=part)
 
-    schema, buffer = piece(0, 1).schema, io.BytesIO()
+    schema = piece(0, 1).schema
+    buffer = io.BytesIO()
     pieces = (piece(start) for start in range(0, len(run.history), _PIECE_ROWS))
     register_io_source(lambda *_: pieces, schema=schema).sink_parquet(buffer)
     return buffer.getvalue()
@@ -115,11 +116,11 @@ def run_from_files(
         types = {"user": ids.users.dtype, "time": pl.Datetime("us"), "part": _PARTS}
         table = pl.DataFrame(schema=dict(catalogue.select("poi", "lat", "lon").schema) | types)
     history, rows = encode(table, ids)
-    places = torch.stack([as_tensor(catalogue[name]) for name in ("lat", "lon")], dim=1)
+    positions = torch.stack([as_tensor(catalogue[name]) for name in ("lat", "lon")], dim=1)
     if "personal" in catalogue:
         personal = as_tensor(catalogue["personal"])
     elif HISTORY in files:  # format 1 did not record them
-        personal = find_personal(history, ids.pois, places)
+        personal = find_personal(history, ids.pois, positions)
     else:
         personal = as_tensor(catalogue.select(is_own_label(pl.col("poi"))).to_series())
     first_time = float(history.time.min()) if len(history) else config["fitted_until"]
@@ -127,7 +128,7 @@ def run_from_files(
         model=_model(files, config, folder, model).to(device).eval(),
         device=device,
         ids=ids,
-        places=places.masked_fill(personal[:, None], torch.nan),
+        positions=positions.masked_fill(personal[:, None], torch.nan),
         personal=personal,
         visits=as_tensor(catalogue["visits"]),
         venues=catalogue.select(*SCHEMA) if "listed" in catalogue else padded(None, len(catalogue)),

@@ -31,7 +31,8 @@ def described_by_checkins(venues: pl.DataFrame | None, table: pl.DataFrame, pois
 
 def described_by_table(venues: pl.DataFrame, table: pl.DataFrame, pois: pl.Series) -> pl.DataFrame:
     """With all that a venue table says. What it leaves empty stays as it was."""
-    venues, table = padded(venues, len(pois)), table.with_columns(listed=True)
+    venues = padded(venues, len(pois))
+    table = table.with_columns(listed=True)
     return venues.with_columns(
         _spread(table, name, pois).fill_null(venues[name]) for name in SCHEMA if name in table
     )

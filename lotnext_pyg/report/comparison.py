@@ -84,6 +84,7 @@ class Comparison:
 
 
 def overall(*metrics: str, style: str = VALUE) -> Columns:
+    """The columns for these metrics over all steps."""
     return {METRIC_NAMES[metric]: ("all", metric, style) for metric in metrics}
 
 

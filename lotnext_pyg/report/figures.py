@@ -14,13 +14,16 @@ from lotnext_pyg.evaluation import TAIL_THRESHOLD
 from lotnext_pyg.evaluation.calibration import WELL_FILLED, Band
 from lotnext_pyg.report.tables import METRIC_NAMES, conditions_in_words
 
-BLUE, ORANGE, GREY = "#1f6fb2", "#e07b1a", "#8a94a0"
+BLUE = "#1f6fb2"
+ORANGE = "#e07b1a"
+GREY = "#8a94a0"
 COLORS = (BLUE, ORANGE, "#3a9b78", GREY, "#8d5fb0", "#c44e52")
 _KM_PER_DEGREE = 111.2
 _LEAST_VIEW_KM = 0.05
 
 
 def panels(count: int, width: float = 9.0, height: float = 3.1) -> tuple[Figure, list[Axes]]:
+    """A figure with ``count`` axes side by side, in the report's style."""
     figure = Figure((width, height), layout="constrained")
     axes = list(figure.subplots(1, count, squeeze=False)[0])
     for one in axes:
@@ -32,11 +35,13 @@ def panels(count: int, width: float = 9.0, height: float = 3.1) -> tuple[Figure,
 
 
 def legend(axes: Axes, **options: Any) -> None:
+    """Add a legend, whose labels are never read as mathematics."""
     for text in axes.legend(frameon=False, fontsize=9, **options).get_texts():
         text.set_parse_math(False)
 
 
 def long_tail(visits: np.ndarray) -> Figure:
+    """Each POI's visits by rank, and their running share of the check-ins."""
     counts = np.sort(visits[visits > 0])[::-1]
     at = np.unique(
         np.append(np.geomspace(1, len(counts), 300), np.linspace(1, len(counts), 200)).round().astype(int)
@@ -81,12 +86,13 @@ def long_tail(visits: np.ndarray) -> Figure:
 
 
 def learning_curves(curve: Sequence[Mapping[str, Any]], chosen: int) -> Figure:
+    """The training loss and the validation MRR by epoch, with the chosen epoch marked."""
     selection = [entry for entry in curve if entry["validation"]]
     epochs = [entry["epoch"] for entry in selection]
     figure, axes = panels(1 + bool(selection))
     for phase, color, label in (
         ("select", BLUE, "first fit, on the training part"),
-        ("fit", ORANGE, "second fit, on both parts"),
+        ("fit", ORANGE, "final fit, on all the fitted check-ins"),
     ):
         if losses := [entry["loss"] for entry in curve if entry["phase"] == phase and entry["epoch"]]:
             axes[0].plot(range(1, len(losses) + 1), losses, ".-", color=color, label=label)
@@ -125,6 +131,7 @@ def grouped_bars(axes: Axes, table: pl.DataFrame, metric: str, groups: Sequence[
 
 
 def accuracy_by_frequency(table: pl.DataFrame) -> Figure:
+    """Each model's Acc@1 and MRR by the target's fitted visits."""
     figure, axes = panels(2, height=3.4)
     bands = [group for group in table["group"].unique() if group.startswith("visits")]
     for one, (metric, name) in zip(axes, {"acc@1": "Acc@1", "mrr": "MRR"}.items(), strict=True):
@@ -196,13 +203,13 @@ def pruning(score: np.ndarray, keep: np.ndarray, poi_visits: np.ndarray, thresho
 
 
 def trail_map(
-    axes: Axes, places: np.ndarray, trail: np.ndarray, suggested: np.ndarray, close_up: bool = False
+    axes: Axes, positions: np.ndarray, trail: np.ndarray, suggested: np.ndarray, close_up: bool = False
 ) -> None:
     """A user's trail, and their suggestions, which are numbered.
 
     Args:
         axes: Where to draw.
-        places: All POIs, in ``[P, 2]`` degrees. They are drawn as kilometres from the end of the trail.
+        positions: All POIs, in ``[P, 2]`` degrees. They are drawn as kilometres from the end of the trail.
         trail: The user's latest places, in order.
         suggested: The suggestions' places, best first.
         close_up: Zoom to the suggestions, and not to the whole trail.
@@ -213,14 +220,16 @@ def trail_map(
         east = ((position[:, 1] - center[1] + 180) % 360 - 180) * np.cos(np.radians(center[0]))
         return _KM_PER_DEGREE * np.stack([east, position[:, 0] - center[0]], axis=1)
 
-    places, trail, suggested = km(places), km(trail), km(suggested)
+    positions = km(positions)
+    trail = km(trail)
+    suggested = km(suggested)
     ranks = np.flatnonzero(np.isfinite(suggested[:, 0])) + 1
     suggested = suggested[ranks - 1]
     shown = np.vstack([trail, suggested])
     if close_up and len(suggested):
         shown = suggested[_is_in_main_group(suggested)]
     middle, half = _square_around(shown)
-    others = places[(abs(places - middle) < half).all(1)]
+    others = positions[(abs(positions - middle) < half).all(1)]
     axes.scatter(
         others[:, 0], others[:, 1], s=5, color="#c9cfd6", linewidths=0, rasterized=True, label="other POIs"
     )
@@ -235,11 +244,11 @@ def trail_map(
     legend(axes, loc="upper left", bbox_to_anchor=(1, 1), markerscale=0.7)
 
 
-def trail_maps(places: np.ndarray, trail: np.ndarray, suggested: np.ndarray) -> Figure:
+def trail_maps(positions: np.ndarray, trail: np.ndarray, suggested: np.ndarray) -> Figure:
     """``trail_map`` of the suggestions close up, and beside it of the whole trail."""
     figure, (close, whole) = panels(2, width=10, height=4.2)
-    trail_map(close, places, trail, suggested, close_up=True)
-    trail_map(whole, places, trail, suggested)
+    trail_map(close, positions, trail, suggested, close_up=True)
+    trail_map(whole, positions, trail, suggested)
     close.legend().remove()
     close.set_title("The suggestions, close up", fontsize=10)
     whole.set_title("The whole trail", fontsize=10)

@@ -18,14 +18,17 @@ _LATEX = {
 
 
 def markdown_text(text: str) -> str:
+    """Text on one line, with whatever Markdown would act on escaped."""
     return re.sub(r"[\\`*_<>|&~$!]|(?<=\])[(\[]", r"\\\g<0>", " ".join(text.split()))
 
 
 def latex_text(text: str) -> str:
+    """Text on one line, with whatever LaTeX would act on escaped."""
     return " ".join(text.split()).translate(str.maketrans(_LATEX))
 
 
 def markdown_table(rows: Rows) -> str:
+    """The rows as a Markdown table, with the figures aligned to the right."""
     header, *body = ("| " + " | ".join(map(markdown_text, row)) + " |" for row in rows)
     return "\n".join([header, "|---|" + "---:|" * (len(rows[0]) - 1), *body])
 

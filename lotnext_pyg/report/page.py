@@ -21,8 +21,8 @@ from lotnext_pyg.models import LoTNext, Model, model_name
 from lotnext_pyg.models.baselines.counting import Markov, Personal, Popular
 from lotnext_pyg.nn import LongTailDenoiseConv
 from lotnext_pyg.predictor import NextPOI
-from lotnext_pyg.predictor.run import Run, known_numbers
-from lotnext_pyg.predictor.scoring import held_out
+from lotnext_pyg.predictor.evaluating import held_out
+from lotnext_pyg.predictor.run_state import Run, known_numbers
 from lotnext_pyg.report import figures
 from lotnext_pyg.report.comparison import comparison_tables
 from lotnext_pyg.report.tables import conditions_in_words
@@ -31,10 +31,17 @@ _TRAIL = 30
 
 
 def write_report(predictor: NextPOI, path: str | os.PathLike[str], *, user: Any = None) -> None:
-    """Unless ``user`` is given, the page has no id, and no one's location."""
+    """Write one HTML page about a run. Unless ``user`` is given, it has no id and no one's location.
+
+    Args:
+        predictor: A fitted or loaded model.
+        path: The file to write.
+        user: Add a map of this user's latest check-ins and suggestions.
+    """
     run = predictor.run
     trail = None if user is None else _trail(predictor, user)
-    visits, curve = run.visits[run.visits > 0], run.metrics["curve"]
+    visits = run.visits[run.visits > 0]
+    curve = run.metrics["curve"]
     tail = visits < TAIL_THRESHOLD
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""), autoescape=True, undefined=jinja2.StrictUndefined
@@ -109,7 +116,8 @@ def _pruning(run: Run) -> dict[str, Any] | None:
         return None
     nodes = model.user_embedding.weight, model.poi_embedding.weight
     score, keep = (values.cpu().numpy() for values in model.visit_conv.edge_scores(nodes, model.visit_index))
-    visits, threshold = run.visits[model.visit_index[1].cpu()].numpy(), model.settings.threshold
+    visits = run.visits[model.visit_index[1].cpu()].numpy()
+    threshold = model.settings.threshold
     return {
         "image": _image(figures.pruning(score, keep, visits, threshold)),
         "edges": len(keep),
@@ -126,10 +134,11 @@ def _trail(predictor: NextPOI, user: Any) -> dict[str, Any]:
     explains = type(run.model).explain is not Model.explain
     suggested = predictor.predict(users=[user], explain=explains)
     described = [name for name in ("name", "category") if name in suggested]
-    trail, image = run.located(run.history[rows]).position, None
+    trail = run.located(run.history[rows]).position
+    image = None
     if len(trail := trail[trail[:, 0].isfinite()][-_TRAIL:]):
-        places = suggested.select("lat", "lon").to_numpy()
-        image = _image(figures.trail_maps(run.places.numpy(), trail.numpy(), places))
+        positions = suggested.select("lat", "lon").to_numpy()
+        image = _image(figures.trail_maps(run.positions.numpy(), trail.numpy(), positions))
     return {
         "user": user,
         "checkins": len(rows),

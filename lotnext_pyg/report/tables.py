@@ -53,7 +53,11 @@ def conditions_in_words(with_time: bool, limited_history: bool = False) -> str:
 
 
 def statistics_table(columns: Mapping[str, Mapping[str, Any]]) -> str:
-    """The results of ``describe``, side by side."""
+    """A table of text that has several data sets side by side.
+
+    Args:
+        columns: By heading, what ``describe`` returned for each.
+    """
     rows = [
         [label, *(format(column[key], style) if key in column else "-" for column in columns.values())]
         for key, (label, style) in _STATISTICS.items()
@@ -63,7 +67,11 @@ def statistics_table(columns: Mapping[str, Mapping[str, Any]]) -> str:
 
 
 def metrics_table(results: Mapping[str, Mapping[str, Any]]) -> str:
-    """The results of ``evaluate``, by model."""
+    """A table of text with each model's metrics, overall and by how often the target was visited.
+
+    Args:
+        results: By the model's name, what ``evaluate`` returned.
+    """
     rows = [["Model", "Targets", "Steps", *_METRICS.values()]]
     for model, result in results.items():
         threshold = result["tail_threshold"]
@@ -91,7 +99,8 @@ def backtest_table(rows: Sequence[Mapping[str, Any]]) -> str:
 
 def run_summary(metrics: Mapping[str, Any]) -> str:
     """A run's protocol, counts and test figures, beside the ``markov`` baseline's."""
-    counts, test = metrics["counts"], metrics["test"]
+    counts = metrics["counts"]
+    test = metrics["test"]
     start = {True: ", from pretrained weights", False: ", from scratch"}[metrics.get("pretrained", False)]
     start = start if metrics["epochs"] or metrics.get("pretrained") else ""
     told = conditions_in_words(metrics.get("with_time", False), metrics.get("limited_history", False))

@@ -39,25 +39,25 @@ def score_answers(exam: Exam, source: Source, label: str) -> tuple[Predictions, 
         "step",
         poi=numbers_of(distinct["poi"], catalogue).fill_null(NO_POI),
         rank=pl.col("order").rank("average").over("step"),
-        place=pl.int_range(pl.len()).over("step"),
+        nth=pl.int_range(pl.len()).over("step"),
     )
     counts = AnswerCounts(
         missing_questions=len(exam.stage.steps) - distinct["step"].n_unique(),
         repeated_questions=repeated_questions,
         repeated_pois=len(rows) - len(distinct),
         unknown_pois=int((distinct["poi"] == NO_POI).sum()),
-        longest_answer=len(distinct) and 1 + int(as_tensor(distinct["place"]).max()),
+        longest_answer=len(distinct) and 1 + int(as_tensor(distinct["nth"]).max()),
     )
     return _predictions(exam, distinct), counts
 
 
 def _predictions(exam: Exam, answers: pl.DataFrame) -> Predictions:
-    step, poi, rank, place = (as_tensor(answers[name]) for name in ("step", "poi", "rank", "place"))
+    step, poi, rank, nth = (as_tensor(answers[name]) for name in ("step", "poi", "rank", "nth"))
     targets = exam.stage.history.poi[exam.stage.steps + 1]
     is_target = poi == targets[step]
     ranks = torch.full((len(targets),), torch.inf, dtype=torch.float64)
     ranks[step[is_target]] = rank[is_target]
-    is_top = place < TOP
+    is_top = nth < TOP
     best = torch.full((len(targets), TOP), NO_POI)
-    best[step[is_top], place[is_top]] = poi[is_top]
+    best[step[is_top], nth[is_top]] = poi[is_top]
     return Predictions(ranks, best)

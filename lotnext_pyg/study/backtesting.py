@@ -20,7 +20,7 @@ from lotnext_pyg.io.writer import write_table
 from lotnext_pyg.models import Model, model_name
 from lotnext_pyg.models.base import note_ignored_time
 from lotnext_pyg.predictor import NextPOI
-from lotnext_pyg.predictor.scoring import NothingToScoreError, later
+from lotnext_pyg.predictor.evaluating import NoStepsError, later
 from lotnext_pyg.study.folder import claim
 
 
@@ -121,9 +121,9 @@ def _after_history(predictor: NextPOI, checkins: Source) -> pl.DataFrame:
 
 def _metrics(predictor: NextPOI, period: pl.DataFrame, with_time: bool) -> dict[str, dict[str, Any]]:
     try:
-        scored = later(predictor.run, period, with_time)
-    except NothingToScoreError:
+        evaluation = later(predictor.run, period, with_time)
+    except NoStepsError:
         return {}
-    ranks = {model_name(predictor.kind): scored.ranks}
-    ranks.setdefault("markov", scored.markov_ranks)
+    ranks = {model_name(predictor.kind): evaluation.ranks}
+    ranks.setdefault("markov", evaluation.markov_ranks)
     return {name: rank_metrics(values) for name, values in ranks.items()}

@@ -19,10 +19,10 @@ from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, model_name
 from lotnext_pyg.models.base import note_ignored_time
 from lotnext_pyg.predictor import NextPOI
-from lotnext_pyg.predictor.experiment import Experiment
-from lotnext_pyg.predictor.folder import RunFolder
+from lotnext_pyg.predictor.fitting import Experiment
 from lotnext_pyg.predictor.prepared import Prepared, prepare
 from lotnext_pyg.predictor.run_files import HISTORY
+from lotnext_pyg.predictor.run_folder import RunFolder
 from lotnext_pyg.report.comparison import Comparison, write_comparison
 from lotnext_pyg.study.answers import score_answers
 from lotnext_pyg.study.folder import claim

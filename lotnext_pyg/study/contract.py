@@ -11,12 +11,15 @@ import torch
 from lotnext_pyg.models import Model
 from lotnext_pyg.models.state import observed_state
 from lotnext_pyg.predictor import NextPOI
-from lotnext_pyg.predictor.run import Run, RunPart
-from lotnext_pyg.predictor.scoring import held_out
+from lotnext_pyg.predictor.evaluating import held_out
+from lotnext_pyg.predictor.run_state import Run, RunPart
 from lotnext_pyg.study.training_checks import trains_as_it_evaluates, untrained_parameters
 from lotnext_pyg.training.checkpoints import tensor_bytes
 
-_USERS, _POIS, _CHECKINS, _FAVORITES = 12, 60, 101, 3
+_USERS = 12
+_POIS = 60
+_CHECKINS = 101
+_FAVORITES = 3
 _CHANCE = sum(1 / rank for rank in range(1, _POIS + 1)) / _POIS
 
 
@@ -75,7 +78,8 @@ def _require(holds: bool | torch.Tensor, fault: str) -> None:
 def _visits(planted: bool) -> pl.DataFrame:
     """If planted, each user mostly goes round three POIs, which some others share."""
     random = np.random.default_rng(0)
-    user, nth = np.arange(_USERS).repeat(_CHECKINS), np.tile(np.arange(_CHECKINS), _USERS)
+    user = np.arange(_USERS).repeat(_CHECKINS)
+    nth = np.tile(np.arange(_CHECKINS), _USERS)
     poi = random.integers(_POIS, size=len(user))
     if planted:
         poi = np.where(random.random(len(user)) < 0.85, user % 4 * _FAVORITES + nth % _FAVORITES, poi)
@@ -89,7 +93,8 @@ def _check_causal(run: Run) -> None:
     history = run.on_device
     for back in (1, 7, 19):
         cut = history.last_row - back
-        later, steps = history.rows > cut, (history.rows == cut).nonzero()[:, 0]
+        later = history.rows > cut
+        steps = (history.rows == cut).nonzero()[:, 0]
         changed = replace(
             history,
             poi=(history.poi + later * (1 + history.rows % 7)) % run.model.num_pois,

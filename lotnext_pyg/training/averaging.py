@@ -12,6 +12,9 @@ class WeightAverage:
 
     Unlike a schedule, it needs no end date: the model after E epochs is the same however long training was
     meant to run, so the epoch count that validation picks can be repeated on all the data.
+
+    Args:
+        module: The module whose parameters are averaged.
     """
 
     def __init__(self, module: nn.Module) -> None:
@@ -27,9 +30,11 @@ class WeightAverage:
         torch._foreach_lerp_(self.means, self.parameters, share)
 
     def state_dict(self) -> dict[str, torch.Tensor]:
+        """The means, and the count of updates."""
         return {"updates": torch.tensor(self.updates)} | {str(n): mean for n, mean in enumerate(self.means)}
 
     def load_state_dict(self, state: dict[str, torch.Tensor]) -> None:
+        """Go on from what ``state_dict`` gave."""
         self.updates = int(state["updates"])
         for n, mean in enumerate(self.means):
             mean.copy_(state[str(n)])
@@ -45,4 +50,5 @@ class WeightAverage:
             torch._foreach_copy_(self.parameters, current)
 
     def apply(self) -> None:
+        """Put the means in place of the weights for good."""
         torch._foreach_copy_(self.parameters, self.means)

@@ -19,6 +19,7 @@ CHECKPOINT = "checkpoints/last.safetensors"
 
 
 def tensor_bytes(tensors: dict[str, Tensor]) -> bytes:
+    """Tensors as the content of a safetensors file."""
     return save(_storable(tensors))
 
 
@@ -37,6 +38,7 @@ def require_same(
     folder: Path,
     advice: str = "Choose a new folder, or start again with --overwrite",
 ) -> None:
+    """Refuse to resume if anything ``wanted`` differs from what was ``saved``."""
     for name, value in wanted.items():
         if saved.get(name, value) != value:  # an earlier release may not have recorded it
             change = (
@@ -49,6 +51,8 @@ def require_same(
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """Saves and loads the checkpoint of one run."""
+
     folder: Path  # the run's
     identity: dict[str, Any]  # all that decides the result: a run resumes only if none of it has changed
 
@@ -68,10 +72,12 @@ class Checkpoints:
             return None
         try:
             with safe_open(path, "pt") as file:
-                metadata, names = file.metadata() or {}, file.keys()
+                metadata = file.metadata() or {}
+                names = file.keys()
                 tensors = {name: file.get_tensor(name).clone() for name in names}
         except SafetensorError:
-            metadata, tensors = {}, {}
+            metadata = {}
+            tensors = {}
         if metadata.get("sha256") != _digest(metadata.get("record", ""), tensors):
             raise InputError(f"The checkpoint {path} is damaged. Start again with --overwrite")
         record = json.loads(metadata["record"])

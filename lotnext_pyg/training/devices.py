@@ -13,7 +13,11 @@ _ARCHITECTURE = re.compile(r"(sm|compute)_(\d+)(\d)([af]?)")
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """``"auto"`` is the first CUDA card that the installed torch can run on, and otherwise the CPU."""
+    """``"auto"`` is the first CUDA card that the installed torch can run on, and otherwise the CPU.
+
+    Args:
+        name: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
+    """
     if name == "auto":
         return _first_usable()
     if name == "cuda":

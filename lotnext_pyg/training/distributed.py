@@ -45,6 +45,7 @@ def process() -> tuple[int, int]:
 
 
 def is_writer() -> bool:
+    """Whether this is the first process, which alone writes files and reports progress."""
     return process()[0] == 0
 
 
@@ -106,7 +107,8 @@ class SharedLoss:
         if not hasattr(batch, "shard"):
             raise InputError("To train on several processes, batches need `steps` and `shard`, as Steps has")
         size = len(batch.steps)
-        share, weight = batch, 1.0
+        share = batch
+        weight = 1.0
         if size >= count:
             share = batch.shard(index, count)
             weight = len(share.steps) * count / size

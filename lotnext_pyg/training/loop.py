@@ -89,14 +89,16 @@ def fit(
             epochs = chosen_epoch(log.curve, kind.selection_margin)
 
         if trainer is None or refit:
-            goes_on = trainer is not None and (trainer.model.starts_trained or settings.refit_epochs)
+            goes_on = trainer is not None and (trainer.model.starts_trained or trainer.model.refit_epochs)
             selected = trainer.model.state_dict() if trainer and goes_on else {}
             trainer = None  # freed before the next is made
             stage = split.test if refit else split.validation
             settings = replace(settings, **log.chosen_settings)
-            trainer = Trainer(kind, settings, stage, device, seed, log.saved_state("fit"))
+            trainer = Trainer(
+                kind, settings, stage, device, seed, log.saved_state("fit"), is_refitting=selects
+            )
             copy_parameters(selected, trainer.model)
-            last_epoch = (selects and settings.refit_epochs) or epochs
+            last_epoch = trainer.model.refit_epochs if trainer.model.is_refitting else epochs
             if trainer.learns and last_epoch:
                 for epoch in range(log.epochs_done("fit") + 1, last_epoch + 1):
                     loss = trainer.epoch(epoch, progress)

@@ -19,6 +19,7 @@ _FEWEST_STEPS = 100  # fewer validation steps cannot show a gain
 _MOST_FINE_TUNING_STEPS = 16_000
 _WORST_RANK = 100  # a move among worse ranks is no use to anyone
 _STANDARD_ERRORS = 1.5
+_RANKING_MARGIN = 0.002  # a value whose MRR is within this share of the best counts as no worse
 
 
 class EpochSelection:
@@ -54,7 +55,17 @@ class EpochSelection:
             epoch += 1
 
     def _last_gain(self) -> int:
-        return chosen_epoch(self.curve, self.model.selection_margin)
+        """The epoch from which patience is counted."""
+        min_gain = self.model.settings.min_gain
+        if self.model.starts_trained or not min_gain:
+            return chosen_epoch(self.curve, self.model.selection_margin)
+        last_gain = 0
+        to_beat = -1.0
+        for entry in self.curve:
+            if entry["validation"]["mrr"] > to_beat:
+                last_gain = entry["epoch"]
+                to_beat = (1 + min_gain) * entry["validation"]["mrr"]
+        return last_gain
 
     def judge(self, epoch: int, loss: float | None) -> dict[str, Any]:
         """Validate the mean weights, remember them if they are kept, and return the curve's entry."""
@@ -103,18 +114,18 @@ def is_clear_gain(before: Tensor, after: Tensor) -> bool:
 def choose_ranking_settings(model: Model, stage: Stage, with_time: bool) -> dict[str, Any]:
     """Give each of the model's ``ranking_choices`` a value, and return those.
 
-    It takes the values in their order, for as long as the validation MRR is at least that of the first.
+    It goes through the values in their order, and stops before the first that lowers the validation MRR.
     """
     chosen = {}
     for name, values in model.settings.ranking_choices().items():
         chosen[name] = values[0]
-        least_mrr = None
+        best_mrr = 0.0
         for value in values if len(stage.steps) >= _FEWEST_STEPS else ():
             model.settings = replace(model.settings, **{name: value})
             mrr = rank_metrics(shared_ranks(model, stage.history, stage.steps, with_time))["mrr"]
-            least_mrr = mrr if least_mrr is None else least_mrr
-            if mrr < least_mrr:
+            if mrr < (1 - _RANKING_MARGIN) * best_mrr:
                 break
+            best_mrr = max(best_mrr, mrr)
             chosen[name] = value
         model.settings = replace(model.settings, **chosen)
     return chosen

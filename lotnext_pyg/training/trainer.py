@@ -19,11 +19,23 @@ from lotnext_pyg.training.distributed import SharedLoss, process
 from lotnext_pyg.training.progress import track
 from lotnext_pyg.training.replay import CudaCapture, Replayed
 
+_REFIT_SHARE = 0.25  # the validation part, and enough before it that the older check-ins are not forgotten
 _NOTHING_TO_LEARN = "Nothing to learn from: no user has two check-ins in the part to be fitted"
 
 
 class Trainer:
-    """A new model, or with ``state``, the one that gave that ``state_dict``."""
+    """Trains one model on one stage, an epoch at a time.
+
+    Args:
+        kind: The model's class.
+        settings: Its settings.
+        stage: What it learns from.
+        device: Where to train.
+        seed: For its first weights, and all that is drawn later.
+        state: A ``state_dict`` to go on from.
+        is_refitting: Whether this is the final fit after a selection. A model with ``refit_epochs`` then
+            trains on the latest check-ins alone.
+    """
 
     def __init__(
         self,
@@ -33,6 +45,7 @@ class Trainer:
         device: torch.device,
         seed: int,
         state: dict[str, Tensor] | None = None,
+        is_refitting: bool = False,
     ) -> None:
         torch.manual_seed(seed)
         self.stage = stage.to(device)
@@ -41,6 +54,10 @@ class Trainer:
             kind, stage.fitted.num_users, stage.num_pois, settings, stage.fitted.num_categories
         )
         self.model.forecasts = stage.forecasts
+        self.model.is_refitting = is_refitting and self.model.refit_epochs > 0
+        self.checkins = self.stage.fitted  # those that batches come from
+        if self.model.is_refitting and len((latest := self.stage.latest_fitted(_REFIT_SHARE)).steps):
+            self.checkins = latest
         self.learns = any(parameter.requires_grad for parameter in self.model.parameters())
         if self.learns and len(stage.fitted.steps) == 0 and not self.model.starts_trained:
             raise InputError(_NOTHING_TO_LEARN)
@@ -85,7 +102,7 @@ class Trainer:
         if len(self.stage.fitted.steps) == 0:
             raise InputError(_NOTHING_TO_LEARN)
         self.model.train()
-        batches = self.model.batches(self.stage.fitted)
+        batches = self.model.batches(self.checkins)
         total = torch.zeros((), device=self.device)
         scheduler = self.scheduler  # made first, as it may set the rate
         self.learning_rate = float(self.optimizer.param_groups[0]["lr"])

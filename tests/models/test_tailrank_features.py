@@ -69,7 +69,7 @@ def test_every_feature_against_plain_python(town, unplaced, shortlisted):
         assert set(added) == {poi for asker, poi in given if asker == n} - set(own)
         places = {poi: plain.place_of(poi) for poi in own}
         for poi in added:
-            places[poi] = plain.places.get(poi, point(given[n, poi]))
+            places[poi] = plain.positions.get(poi, point(given[n, poi]))
             if np.isfinite(given[n, poi][0]):
                 places[poi] = point(given[n, poi])
         expected["step"].append(plain.step())
@@ -110,7 +110,9 @@ def test_new_users_and_pois_with_a_long_shortlist(town, keeps_visits):
         assert (features.isfinite() & (features >= 0)).all()
     unknown = evidence.edge_features[evidence.poi >= history.num_pois].numpy().view(EDGE)
     assert not any(
-        unknown[name].any() for name in EDGE.names if name.startswith(("others", "visits", "likes"))
+        unknown[name].any()
+        for name in EDGE.names
+        if name.startswith(("others", "visits", "similar_users_visits"))
     )
     few = Shortlist(*(part[::97] for part in shortlist))
     assert len(model.explain(replace(query, shortlist=few))) == len(few.poi)

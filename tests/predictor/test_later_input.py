@@ -36,7 +36,7 @@ def test_nobody_gets_the_place_of_another(label, tmp_path):
     unplaced = visits(("c", label, None), ("d", label, None), day=2)
     assert latitudes(model, label, unplaced) == {"c": 49, "d": None}
     assert latitudes(model.update(unplaced), label) == own
-    assert model.forget(["a", "b"]).run.places[model.run.ids.pois.index_of(label)].isnan().all()
+    assert model.forget(["a", "b"]).run.positions[model.run.ids.pois.index_of(label)].isnan().all()
 
 
 def test_a_label_can_turn_out_to_be_personal():

@@ -117,7 +117,9 @@ def test_a_kill_at_each_step_leaves_the_old_run_or_the_new(secret_run, tmp_path,
         except Killed:
             pass
         with monkeypatch.context() as patch:  # a reader that may not write
-            patch.setattr("lotnext_pyg.predictor.store.FileLock.acquire", Mock(side_effect=PermissionError))
+            patch.setattr(
+                "lotnext_pyg.predictor.atomic_files.FileLock.acquire", Mock(side_effect=PermissionError)
+            )
             rows = len(NextPOI.load(folder, device="cpu").run.history)
         loaded = NextPOI.load(folder, device="cpu")
         assert len(loaded.run.history) == rows
@@ -176,7 +178,7 @@ def test_training_into_the_working_folder(lotnext, earlier, tmp_path):
 
 def test_an_output_that_cannot_be_written_is_refused_before_training(earlier, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
-    monkeypatch.setattr("lotnext_pyg.predictor.experiment.fit", None)
+    monkeypatch.setattr("lotnext_pyg.predictor.fitting.fit", None)
     with pytest.raises(InputError, match="Cannot write in"):
         NextPOI("markov").fit(earlier, out=tmp_path / "file/run")
 

@@ -13,7 +13,7 @@ from lotnext_pyg.data import Part
 from lotnext_pyg.evaluation.breakdown import Predictions, breakdown
 from lotnext_pyg.io.encoding import decode, split_table
 from lotnext_pyg.models.baselines.counting import Popular
-from lotnext_pyg.predictor.experiment import Experiment
+from lotnext_pyg.predictor.fitting import Experiment
 from lotnext_pyg.study import tuning
 
 

@@ -16,6 +16,8 @@ OWNER = "me"  # the user of a person's own export
 
 @dataclass(frozen=True)
 class Export:
+    """How one app's or service's export maps to check-ins."""
+
     marks: set[str]  # the fields that it is known by
     roles: dict[str, pl.Expr]  # a field that the file lacks is null here
     visits: pl.Expr = field(default_factory=lambda: pl.lit(True))  # which rows are visits

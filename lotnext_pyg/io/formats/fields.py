@@ -13,11 +13,13 @@ def is_chosen(name: str, chosen: Mapping[str, str]) -> bool:
 
 
 def may_be_read(name: str, chosen: Mapping[str, str]) -> bool:
+    """Whether a column of this name could fill any role."""
     of_places = (candidates(role, [name], {}, PLACE_KEYS) for role in PLACE_ROLES)
     return is_chosen(name, chosen) or any(candidates(role, [name], {}) for role in ROLES) or any(of_places)
 
 
 def roles_found(names: Sequence[str], chosen: Mapping[str, str], roles: Iterable[str]) -> int:
+    """How many of these roles have a column among ``names``."""
     return sum(bool(candidates(role, names, chosen)) for role in roles)
 
 

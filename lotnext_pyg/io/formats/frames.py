@@ -16,6 +16,7 @@ from lotnext_pyg.io.formats.records import column, from_records
 
 
 def as_polars(source: Any, chosen: Mapping[str, str]) -> pl.DataFrame:
+    """A pandas or Arrow table, a dict of columns, or a list of rows, as a polars frame."""
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return pl.DataFrame([_column(values.name, values, chosen) for values in source.lazy().collect()])
     if _is_instance(source, "pandas", "DataFrame"):

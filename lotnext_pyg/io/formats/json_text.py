@@ -27,6 +27,7 @@ _BYTES_PER_VALUE = 8  # a field takes more, with its name
 def read_json(
     path: Path, chosen: Mapping[str, str], keys: tuple[str, ...], encoding: str | None
 ) -> pl.DataFrame:
+    """The rows of a JSON, JSON Lines or GeoJSON file, with nested fields made flat."""
     content = limits.read_bytes(path, has_lines=False)
     # An empty list takes 3 bytes in the file and 64 in memory.
     values = sum(map(content.count, (b",", b"{", b"[")))

@@ -19,6 +19,7 @@ _ODD_OFFSET = re.compile(rb"[+-]\d\d:(?:15|30|45)\0")  # polars panics on a zone
 
 
 def read_parquet(path: Path, chosen: Mapping[str, str]) -> pl.DataFrame:
+    """The table in a Parquet or GeoParquet file."""
     is_packed = path.suffix.lower() in (".zip", ".gz")
     with io.BytesIO(read_bytes(path, has_lines=False)) if is_packed else path.open("rb") as file:
         try:

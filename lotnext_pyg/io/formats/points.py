@@ -20,6 +20,7 @@ _LON_LAT_SYSTEMS = ["0", "4326", "4258", "4269", "4283", "4490", "4612", "4674",
 
 
 def projected(origin: str, system: str) -> InputError:
+    """The error for points that are not in degrees of latitude and longitude."""
     return InputError(
         f"{origin} has points that are not in degrees of longitude and latitude ({system}). "
         "Convert them, as with GeoPandas' to_crs(4326), or leave them out with --columns lat=,lon="

@@ -49,6 +49,7 @@ def from_records(records: Sequence[Any], chosen: Mapping[str, str], origin: str)
 
 
 def check_width(fields: int, origin: str) -> None:
+    """Refuse a table with more fields than the limit."""
     if fields > limits.MAX_FIELDS:
         raise InputError(f"{origin} has more different fields than the limit of {limits.MAX_FIELDS:,}")
 

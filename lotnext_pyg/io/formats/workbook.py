@@ -42,7 +42,8 @@ def read_workbook(path: Path, chosen: Mapping[str, str], keys: tuple[str, ...]) 
             f"{path} has a table in several sheets: {', '.join(map(repr, best))}. Save each alone"
         )
     name = max(best, key=lambda name: len(sheets[name]))
-    cells, header = sheets[name], headers[name][1]
+    cells = sheets[name]
+    header = headers[name][1]
     names = [cell or "" for cell in cells.row(header)]
     if any(chosen.values()) and all(re.fullmatch(r"[\d+]*", column) for column in chosen.values()):
         header -= any(re.match(r"-?\d", cell) for cell in names)  # a first row with a number is no header

@@ -25,6 +25,7 @@ def names_utc(name: str) -> bool:
 
 
 def names_local(name: str) -> bool:
+    """Whether a column's name says that its times are local."""
     return _has_word(name, "local") or plain(name) == _STHGCN_LOCAL
 
 

@@ -23,7 +23,8 @@ def numbered_clocks(
     """The times, and whether they are Unix times, which are in UTC. The others name no zone."""
     if unit is None and _are_digits_of_dates(sample):
         return _from_digits(text), False
-    numbers, usual = _numbers(text), _numbers(sample).drop_nulls()
+    numbers = _numbers(text)
+    usual = _numbers(sample).drop_nulls()
     if unit in (None, "s") and 10 * usual.is_between(*_PLAUSIBLE_DAYS).sum() > 8 * len(usual):
         if unit is not None:
             message = f"{origin} has a spreadsheet's day numbers. They are read as days, not as seconds"

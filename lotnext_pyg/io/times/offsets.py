@@ -15,6 +15,7 @@ _UNITS = ((3_600_000, 1 / 60_000), (3600, 1 / 60), (15, 1), (0, 60))
 
 
 def is_zone(name: str) -> bool:
+    """Whether this is the name of a time zone, such as ``Europe/Paris``."""
     try:
         ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):

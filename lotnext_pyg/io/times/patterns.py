@@ -49,7 +49,8 @@ def _any_text_of(pattern: str) -> str:
 
 def _clocks(text: pl.Series, pattern: str) -> pl.Series:
     if "%H" in pattern and "%M" not in pattern:  # polars reads no hour without its minute
-        text, pattern = text + " 00", pattern + " %M"
+        text = text + " 00"
+        pattern = pattern + " %M"
     try:
         clock = text.str.to_datetime(pattern, time_unit="us", strict=False)
     except pl.exceptions.PolarsError as error:

@@ -7,7 +7,8 @@ import polars as pl
 
 YEAR = 365.25 * 86_400  # seconds
 _FAR_YEARS = 35
-_RARE_YEARS, _RARE_SHARE = 10, 0.05
+_RARE_YEARS = 10
+_RARE_SHARE = 0.05
 _CALENDAR = (datetime(1000, 1, 1), datetime(3000, 1, 1))
 
 
@@ -37,7 +38,9 @@ def _main_stretch(days: pl.DataFrame) -> tuple[int, int]:
     )
     # A stretch in the past wins over one in the future, even where it has fewer rows.
     main = max(stretches, key=lambda stretch: (stretch["start"] <= today, stretch["rows"], stretch["start"]))
-    low, high, total = main["start"], main["end"], days["rows"].sum()
+    low = main["start"]
+    high = main["end"]
+    total = days["rows"].sum()
 
     def apart(gap_days: int, beyond: pl.Expr, future: bool) -> bool:
         share = int(days.filter(beyond)["rows"].sum()) / int(total)
@@ -58,5 +61,6 @@ def _main_stretch(days: pl.DataFrame) -> tuple[int, int]:
 
 def believable_seconds(first_year: int, last_year: int) -> tuple[float, float]:
     """The Unix times that later input may have, for a model that was trained on these years."""
-    start, end = (first_year - 1970) * YEAR, (last_year + 1 - 1970) * YEAR
+    start = (first_year - 1970) * YEAR
+    end = (last_year + 1 - 1970) * YEAR
     return start - _FAR_YEARS * YEAR, max(end, time.time()) + _RARE_YEARS * YEAR

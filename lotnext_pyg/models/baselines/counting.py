@@ -24,7 +24,13 @@ _ANY_GAP = 0.1
 
 
 class Popular(Model):
-    """The POIs with the most fitted visits."""
+    """The POIs with the most fitted visits.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``Settings()``, of which it uses none.
+    """
 
     open_catalogue = True
     visits: Tensor
@@ -40,7 +46,8 @@ class Popular(Model):
 
     def background(self, history: Checkins) -> Background:
         """The log of each POI's share of the visits, with half a visit more for each."""
-        size, known = catalogue_size(self, history), self._background
+        size = catalogue_size(self, history)
+        known = self._background
         if known is None or len(known.values) != size or known.values.device != self.visits.device:
             visits = F.pad(self.visits.double(), (0, size - self.num_pois)) + 0.5
             known = self._background = Background((visits / visits[: self.num_pois].sum()).log())
@@ -52,17 +59,25 @@ class Popular(Model):
 
 
 class Personal(Popular):
-    """The user's most visited POIs so far. Popularity, worth one visit in all, orders the rest."""
+    """The user's most visited POIs so far. Popularity, worth one visit in all, orders the rest.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``Settings()``, of which it uses none.
+    """
 
     def score(self, history: Checkins, steps: Tensor) -> SparseScores:
         return self._own_counts(Query(history, steps), decay=1.0, move_weight=0.0)
 
     def _own_counts(self, query: Query, decay: float, move_weight: float) -> SparseScores:
-        history, steps = query.history, query.steps
+        history = query.history
+        steps = query.steps
         first = torch.maximum(history.first_row[steps], steps - _LOOK_BACK + 1)
         asked = torch.full((2, len(steps)), torch.nan, dtype=torch.float64)
         if query.time is not None:
-            asked[0], asked[1] = query.time.cpu(), 0 if query.utc_offset is None else query.utc_offset.cpu()
+            asked[0] = query.time.cpu()
+            asked[1] = 0 if query.utc_offset is None else query.utc_offset.cpu()
         columns = history.poi, history.time, history.utc_offset, first, steps, asked
         room = int((steps - first + 1).clamp(max=history.num_pois).sum())
         found = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
@@ -75,8 +90,15 @@ class Personal(Popular):
 
 @dataclass(frozen=True, kw_only=True)
 class MarkovSettings(Settings):
-    half_life: float = 50.0  # check-ins after which a visit counts half
-    move_weight: float = 2.0  # what a move from the current POI adds, in fresh visits
+    """The settings of :class:`Markov`.
+
+    Args:
+        half_life: The check-ins after which a visit counts half.
+        move_weight: What a move from the current POI adds, in fresh visits.
+    """
+
+    half_life: float = 50.0
+    move_weight: float = 2.0
     choices: ClassVar = {"half_life": (10.0, 25.0, 50.0, 100.0, 300.0), "move_weight": (0.5, 1.0, 2.0, 4.0)}
 
     def __post_init__(self) -> None:
@@ -89,6 +111,11 @@ class Markov(Personal):
 
     Told the time, it counts a visit for more the nearer its time of day is, and the more like the wait the
     gap before it was.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``MarkovSettings()``.
     """
 
     settings_class = MarkovSettings
@@ -120,11 +147,15 @@ def _count(
     """Write each step's visited POIs with their weights, as edges, and return how many there are."""
     edges = 0
     for n in range(len(steps)):
-        current, opened, freshness = steps[n], edges, 1.0
+        current = steps[n]
+        opened = edges
+        freshness = 1.0
         for row in range(current, firsts[n] - 1, -1):
             visited = pois[row]
             if edge_after[visited] <= opened:
-                step[edges], poi[edges], count[edges] = n, visited, 0.0
+                step[edges] = n
+                poi[edges] = visited
+                count[edges] = 0.0
                 edges += 1
                 edge_after[visited] = edges
             from_here = row > firsts[n] and pois[row - 1] == pois[current]

@@ -16,6 +16,8 @@ _TIME_CHANNELS = 10
 
 @dataclass(frozen=True, kw_only=True)
 class DeepMoveSettings(TripSettings):
+    """The settings of :class:`DeepMove`."""
+
     dropout: float = 0.3
     weight_decay: float = 1e-5
 
@@ -25,6 +27,13 @@ class DeepMove(TripModel):
 
     This is the authors' best variant, with a recurrent memory. Departures: it is narrower, with a higher
     learning rate; the history is capped; no check-in or trip is dropped, and a first trip is trained on.
+
+    See `its paper <https://doi.org/10.1145/3178876.3186058>`_.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``DeepMoveSettings()``.
     """
 
     settings_class = DeepMoveSettings
@@ -34,11 +43,13 @@ class DeepMove(TripModel):
         super().__init__(num_users, num_pois, settings)
         channels = self.settings.channels
         self.trips = TripRule(gap_hours=72, longest=self.settings.longest_trip)
-        self.pois, self.slots = Vectors(num_pois, channels), Vectors(DAY_SLOTS, _TIME_CHANNELS)
+        self.pois = Vectors(num_pois, channels)
+        self.slots = Vectors(DAY_SLOTS, _TIME_CHANNELS)
         self.current, self.memory = (
             initialized(nn.LSTM(channels + _TIME_CHANNELS, channels, batch_first=True)) for _ in range(2)
         )
-        self.dropout, self.head = nn.Dropout(self.settings.dropout), nn.Linear(2 * channels, num_pois)
+        self.dropout = nn.Dropout(self.settings.dropout)
+        self.head = nn.Linear(2 * channels, num_pois)
 
     def _inputs(self, checkins: Checkins, rows: Tensor) -> Tensor:
         return self.dropout(

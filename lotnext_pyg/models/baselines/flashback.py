@@ -15,6 +15,8 @@ from lotnext_pyg.nn.spatial_attention import mean_so_far, nearness
 
 @dataclass(frozen=True, kw_only=True)
 class FlashbackSettings(WindowSettings):
+    """The settings of :class:`Flashback`."""
+
     channels: int = 10
     time_decay: float = 0.1  # alpha, per day
     distance_decay: float = 10.0  # beta, per kilometre
@@ -31,6 +33,13 @@ class Flashback(WindowModel):
 
     Departures: distances are in kilometres, where the release has degrees (10 a kilometre is about its 1000 a
     degree); every window begins from the start state; a mean of the weights stands in for the falling rate.
+
+    See `its paper <https://www.ijcai.org/proceedings/2020/302>`_.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``FlashbackSettings()``.
     """
 
     settings_class = FlashbackSettings
@@ -40,8 +49,10 @@ class Flashback(WindowModel):
     def __init__(self, num_users: int, num_pois: int, settings: FlashbackSettings | None = None) -> None:
         super().__init__(num_users, num_pois, settings)
         channels = self.settings.channels
-        self.users, self.pois = UserVectors(num_users, channels), Vectors(num_pois, channels)
-        self.recurrence, self.head = self.new_recurrence(channels), nn.Linear(2 * channels, num_pois)
+        self.users = UserVectors(num_users, channels)
+        self.pois = Vectors(num_pois, channels)
+        self.recurrence = self.new_recurrence(channels)
+        self.head = nn.Linear(2 * channels, num_pois)
         self.register_buffer("start", torch.randn(channels) / channels)
 
     def new_recurrence(self, channels: int) -> nn.Module:

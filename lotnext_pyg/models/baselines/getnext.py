@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import GCNConv, PositionalEncoding
 
 from lotnext_pyg.data import Checkins, TripRule, Windows
+from lotnext_pyg.data.checkins import local_time
 from lotnext_pyg.data.graphs import count_edges
 from lotnext_pyg.models.baselines.parts import CATEGORIES, adam, category_of
 from lotnext_pyg.models.scores import DenseScores
@@ -17,11 +18,15 @@ from lotnext_pyg.models.windowed import WindowModel, WindowSettings
 from lotnext_pyg.nn.edges import Edges
 
 _TRIPS = TripRule(gap_hours=24)
-_SLOPE, _HEADS, _FIRST_WIDTH = 0.2, 2, 32
+_SLOPE = 0.2
+_HEADS = 2
+_FIRST_WIDTH = 32
 
 
 @dataclass(frozen=True, kw_only=True)
 class GETNextSettings(WindowSettings):
+    """The settings of :class:`GETNext`."""
+
     channels: int = 32  # of users and POIs, and four times that of times and categories; the authors have 128
     dropout: float = 0.3
     batch_size: int = 32  # its logits are dense
@@ -40,6 +45,13 @@ class GETNext(WindowModel):
     Departures: attention runs along time, not across trips as in the release; node features are standardised;
     it is narrower, with a higher learning rate and less decay; a trip is cut to the window, and its last
     check-in also learns to predict the next trip's first. Without categories, their parts do nothing.
+
+    See `its paper <https://doi.org/10.1145/3477495.3531983>`_.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``GETNextSettings()``.
     """
 
     settings_class = GETNextSettings
@@ -52,20 +64,23 @@ class GETNext(WindowModel):
     def __init__(self, num_users: int, num_pois: int, settings: GETNextSettings | None = None) -> None:
         super().__init__(num_users, num_pois, settings)
         declare_observed(self, "flow_index", "flow_weight", "features", "poi_category")
-        wide, narrow, dropout = self.settings.channels, self.settings.channels // 4, self.settings.dropout
+        wide = self.settings.channels
+        narrow = self.settings.channels // 4
+        dropout = self.settings.dropout
         width = 2 * (wide + narrow)
         # One map of the node features gives the first graph layer's input, and both terms of the prior.
-        self.from_numbers, self.from_category = (
-            nn.Linear(3, _FIRST_WIDTH + 2),
-            Vectors(CATEGORIES, _FIRST_WIDTH + 2, 0.1),
-        )
+        self.from_numbers = nn.Linear(3, _FIRST_WIDTH + 2)
+        self.from_category = Vectors(CATEGORIES, _FIRST_WIDTH + 2, 0.1)
         self.convs = nn.ModuleList(
             GCNConv(*widths, normalize=False) for widths in ((_FIRST_WIDTH, 32), (32, 64), (64, wide))
         )
-        self.users, self.categories = UserVectors(num_users, wide), Vectors(CATEGORIES, narrow)
+        self.users = UserVectors(num_users, wide)
+        self.categories = Vectors(CATEGORIES, narrow)
         self.time = nn.Linear(1, narrow)
-        self.fuse_who, self.fuse_when = nn.Linear(2 * wide, 2 * wide), nn.Linear(2 * narrow, 2 * narrow)
-        self.position, self.dropout = PositionalEncoding(width), nn.Dropout(dropout)
+        self.fuse_who = nn.Linear(2 * wide, 2 * wide)
+        self.fuse_when = nn.Linear(2 * narrow, 2 * narrow)
+        self.position = PositionalEncoding(width)
+        self.dropout = nn.Dropout(dropout)
         self.blocks = nn.ModuleList(
             nn.TransformerEncoderLayer(width, _HEADS, 8 * wide, dropout, batch_first=True) for _ in range(2)
         )
@@ -103,7 +118,8 @@ class GETNext(WindowModel):
 
     def forward(self, windows: Windows) -> tuple[Tensor, Tensor]:
         """The states at the scored steps, and their logits."""
-        checkins, rows = windows.checkins, windows.rows
+        checkins = windows.checkins
+        rows = windows.rows
         pois, prior = derived(self, self._nodes)
         time = self.time(_time_of_day(checkins, rows)[..., None])
         who = torch.cat([self.users(checkins.user[rows]), look_up(pois, checkins.poi[rows])], dim=-1)
@@ -117,8 +133,10 @@ class GETNext(WindowModel):
         for block in self.blocks:
             x = block(x, hidden)
 
-        states, here = windows.pick(x), checkins.poi[windows.steps]
-        origin, goal = look_up(prior, here)[:, 0], prior[:, 1].contiguous()
+        states = windows.pick(x)
+        here = checkins.poi[windows.steps]
+        origin = look_up(prior, here)[:, 0]
+        goal = prior[:, 1].contiguous()
         moves, _ = Edges(self.flow_index, self.flow_weight, self.num_pois, self.num_pois).into(here)
         along = F.leaky_relu(
             origin.index_select(0, moves.target) + goal.index_select(0, moves.source), _SLOPE
@@ -132,7 +150,9 @@ class GETNext(WindowModel):
         return DenseScores(self(windows)[1])
 
     def loss(self, batch: Windows) -> Tensor:
-        (states, logits), checkins, following = self(batch), batch.checkins, batch.steps + 1
+        states, logits = self(batch)
+        checkins = batch.checkins
+        following = batch.steps + 1
         category = F.cross_entropy(
             self.category_head(states), category_of(checkins, following), ignore_index=0, reduction="none"
         )
@@ -144,4 +164,4 @@ class GETNext(WindowModel):
 
 
 def _time_of_day(checkins: Checkins, rows: Tensor) -> Tensor:
-    return ((checkins.time[rows] + 60 * checkins.utc_offset[rows]) % 86_400 / 86_400).float()
+    return (local_time(checkins.time[rows], checkins.utc_offset[rows]) % 86_400 / 86_400).float()

@@ -16,12 +16,15 @@ from lotnext_pyg.models.baselines.knowledge import fit_triples, nearest, triples
 from lotnext_pyg.models.vectors import look_up
 
 _VISIT, _FOLLOWS, _NEAR = range(3)
-_NEAR_POIS, _NEAR_KM = 50, 3.0
+_NEAR_POIS = 50
+_NEAR_KM = 3.0
 _CHUNK = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
 class GraphFlashbackSettings(FlashbackSettings):
+    """The settings of :class:`GraphFlashback`."""
+
     graph_channels: int = 100
     graph_epochs: int = 20
     poi_neighbors: int = 20  # k_t
@@ -38,6 +41,13 @@ class GraphFlashback(Flashback):
     Departures, beside Flashback's: there are no friendships; TransE is PyG's, with unit vectors and Euclidean
     distances, by which neighbours are also found, though their weights use the paper's L1 distance; it is
     fitted for a set number of passes, each with a sample of the near pairs.
+
+    See `its paper <https://doi.org/10.1145/3534678.3539383>`_.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``GraphFlashbackSettings()``.
     """
 
     settings_class = GraphFlashbackSettings
@@ -48,7 +58,8 @@ class GraphFlashback(Flashback):
     user_weight: Tensor
 
     def pretrain(self, fitted: Checkins) -> None:
-        settings, count = self.settings, self.num_pois
+        settings = self.settings
+        count = self.num_pois
         user, visited = user_poi_graph(fitted, count)[VISITS].edge_index
         source, target = transition_graph(fitted, count).edge_index
         facts = torch.cat([triples(user + count, _VISIT, visited), triples(source, _FOLLOWS, target)], dim=1)
@@ -56,7 +67,8 @@ class GraphFlashback(Flashback):
         fit_triples(transe, facts, settings.graph_epochs, _near_triples(fitted, count).to(facts.device))
 
         pois, users = F.normalize(transe.node_emb.weight).split([count, self.num_users])
-        relations, itself = transe.rel_emb.weight, torch.arange(count, device=facts.device)[:, None]
+        relations = transe.rel_emb.weight
+        itself = torch.arange(count, device=facts.device)[:, None]
         index, distance = _neighbors(pois + relations[_FOLLOWS], pois, settings.poi_neighbors + 1)
         distance = distance.masked_fill(index == itself, torch.finfo().max)
         weight = F.pad((distance.amin(1, keepdim=True) - distance).exp(), (0, 1), value=1.0)
@@ -69,7 +81,8 @@ class GraphFlashback(Flashback):
     def _mixed(self, index: Tensor, weight: Tensor, nodes: Tensor) -> Tensor:
         """One propagation, for these rows of a graph alone; zeros for a node that was not fitted."""
         distinct, back = nodes.unique(return_inverse=True)
-        rows, weights = index[distinct.clamp(max=len(index) - 1)], look_up(weight, distinct)
+        rows = index[distinct.clamp(max=len(index) - 1)]
+        weights = look_up(weight, distinct)
         return F.embedding(
             back, F.embedding_bag(rows, self.pois.weight, mode="sum", per_sample_weights=weights)
         )
@@ -83,7 +96,8 @@ class GraphFlashback(Flashback):
 
     def forget(self, users: Tensor) -> None:
         super().forget(users)
-        self.user_index[users], self.user_weight[users] = 0, 0
+        self.user_index[users] = 0
+        self.user_weight[users] = 0
 
     def drop_visits(self) -> None:
         self.user_index.zero_()

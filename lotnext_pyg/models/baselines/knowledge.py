@@ -11,6 +11,7 @@ _LARGEST_BATCH = 1 << 15
 
 
 def triples(head: Tensor, relation: int, tail: Tensor) -> Tensor:
+    """``[3, N]``: the heads, one relation for all, and the tails."""
     return torch.stack([head, torch.full_like(head, relation), tail])
 
 

@@ -19,6 +19,8 @@ _KINDS = ("user", "hour", "poi", "category")
 
 @dataclass(frozen=True, kw_only=True)
 class LBSN2VecSettings(Settings):
+    """The settings of :class:`LBSN2Vec`."""
+
     channels: int = 128
     negatives: int = 10
     batch_size: int = 1024
@@ -33,6 +35,13 @@ class LBSN2Vec(Model):
 
     Departures: there are no friendships, so no walks; the query's hour is that of the current check-in;
     training is by Adam, in batches. Scores are sums of cosines, so its probabilities give only an order.
+
+    See `its paper <https://doi.org/10.1145/3308558.3313635>`_.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``LBSN2VecSettings()``.
     """
 
     settings_class = LBSN2VecSettings
@@ -55,7 +64,8 @@ class LBSN2Vec(Model):
     def loss(self, batch: Steps) -> Tensor:
         members = _members(batch.checkins, batch.steps)
         present: list[Tensor | int] = [1, 1, 1, members[3][:, None] > 0]
-        own, false = [], []
+        own = []
+        false = []
         for kind, table, nodes, there in zip(_KINDS, self.tables, members, present, strict=True):
             negatives = drawn(self.get_buffer(f"{kind}_odds"), len(nodes), self.settings.negatives)
             distinct, index = torch.cat([nodes[:, None], negatives], dim=1).unique(return_inverse=True)

@@ -19,6 +19,8 @@ from lotnext_pyg.models.vectors import UserVectors, Vectors, look_up
 
 @dataclass(frozen=True, kw_only=True)
 class LightGCNSettings(Settings):
+    """The settings of :class:`LightGCN`."""
+
     channels: int = 64
     layers: int = 3
     l2: float = 1e-4
@@ -36,6 +38,13 @@ class LightGCN(Model):
 
     Departures: visited POIs stay in the ranking; the learning rate is higher; a negative that the user has
     visited is dropped, not drawn again. Its loss is pairwise, so its probabilities give only an order.
+
+    See `its paper <https://arxiv.org/abs/2002.02126>`_.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``LightGCNSettings()``.
     """
 
     settings_class = LightGCNSettings
@@ -48,7 +57,8 @@ class LightGCN(Model):
         declare_observed(self, "edge_index", "edge_weight")
         self.users = UserVectors(num_users, self.settings.channels, std=0.1)
         self.pois = Vectors(num_pois, self.settings.channels, std=0.1)
-        self.conv, self.num_nodes = LGConv(normalize=False), num_users + num_pois
+        self.conv = LGConv(normalize=False)
+        self.num_nodes = num_users + num_pois
 
     def observe(self, fitted: Checkins) -> None:
         user, poi = user_poi_graph(fitted, self.num_pois)[VISITS].edge_index
@@ -77,7 +87,9 @@ class LightGCN(Model):
         return [Steps(fitted, batch) for batch in rows.split(self.settings.batch_size)]
 
     def loss(self, batch: Steps) -> Tensor:
-        (users, pois), user, poi = self(), batch.checkins.user[batch.steps], batch.checkins.poi[batch.steps]
+        users, pois = self()
+        user = batch.checkins.user[batch.steps]
+        poi = batch.checkins.poi[batch.steps]
         negative = torch.randint_like(poi, self.num_pois)
         edges = self.edge_index[0] * self.num_nodes + self.edge_index[1]
         pair = user * self.num_nodes + negative + self.num_users

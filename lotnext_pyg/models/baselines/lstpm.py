@@ -17,6 +17,8 @@ from lotnext_pyg.models.vectors import Vectors
 
 @dataclass(frozen=True, kw_only=True)
 class LSTPMSettings(TripSettings):
+    """The settings of :class:`LSTPM`."""
+
     weight_decay: float = 1e-6
 
 
@@ -26,6 +28,13 @@ class LSTPM(TripModel):
     Departures: the trip's mean state covers only the steps so far, and the overlap of time slots only the
     fitted part, as both leak in the release; it is narrower, with a higher learning rate; trips and the
     history are capped; no trip is dropped, and a first trip is trained on.
+
+    See `its paper <https://ojs.aaai.org/index.php/AAAI/article/view/5353>`_.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``LSTPMSettings()``.
     """
 
     settings_class = LSTPMSettings
@@ -41,12 +50,14 @@ class LSTPM(TripModel):
             initialized(nn.LSTM(channels, channels, batch_first=True)) for _ in range(2)
         )
         self.skipping = initialized(nn.LSTMCell(channels, channels))
-        self.read, self.head = nn.Linear(channels, channels), nn.Linear(2 * channels, num_pois)
+        self.read = nn.Linear(channels, channels)
+        self.head = nn.Linear(2 * channels, num_pois)
 
     def observe(self, fitted: Checkins) -> None:
         visited = torch.zeros(DAY_SLOTS, self.num_pois, device=fitted.poi.device)
         visited[day_slot(fitted, fitted.rows), fitted.poi] = 1
-        both, sizes = visited @ visited.T, visited.sum(1)
+        both = visited @ visited.T
+        sizes = visited.sum(1)
         self.overlap = both / (sizes + sizes[:, None] - both).clamp(min=1)
 
     def score_windows(self, windows: Windows) -> LinearScores:
@@ -65,10 +76,8 @@ class LSTPM(TripModel):
 
     def _skip(self, trips: Windows, inputs: Tensor) -> Tensor:
         """Each step continues from the nearest earlier one of its trip; of equals, from the latest."""
-        km, each = (
-            _km(trips.checkins, trips.rows, trips.rows),
-            torch.arange(len(inputs), device=inputs.device),
-        )
+        km = _km(trips.checkins, trips.rows, trips.rows)
+        each = torch.arange(len(inputs), device=inputs.device)
         states = [torch.stack(self.skipping(inputs[:, 0]), dim=1)]
         for step in range(1, inputs.size(1)):
             source = step - 1 - km[:, step, :step].flip(1).argmin(1)
@@ -81,7 +90,8 @@ class LSTPM(TripModel):
         """Both read-outs. Each past check-in stands for its trip, so that no summary of a trip is held."""
         checkins = windows.checkins
         past, earlier = self.trips.past(windows, self.settings.history)
-        memory, trip = self.memory(self.pois(checkins.poi[past]))[0], self.trips.starts(checkins)[past]
+        memory = self.memory(self.pois(checkins.poi[past]))[0]
+        trip = self.trips.starts(checkins)[past]
         same_trip = (trip[:, :, None] == trip[:, None, :]).float()
         size = same_trip.sum(1, keepdim=True)
         share = self.overlap[

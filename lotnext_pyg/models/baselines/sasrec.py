@@ -30,7 +30,8 @@ class SASRecSettings(WindowSettings):
     dropout: float = 0.2
     window: int = 50
     learning_rate: float = 0.003
-    refit_epochs: int = 2
+    refit_epochs: int = 6
+    min_gain: float = 0.005
     choices: ClassVar = {
         "learning_rate": (0.001, 0.003, 0.01),
         "dropout": (0.1, 0.2, 0.5),

@@ -20,12 +20,18 @@ from lotnext_pyg.models.baselines.spectral import (
 from lotnext_pyg.models.state import derived
 from lotnext_pyg.models.vectors import look_up
 
-_LAGS, _KEY_CHANNELS, _NEIGHBORS, _NEGATIVES, _MEMORY = 5, 10, 10, 10, 6
+_LAGS = 5
+_KEY_CHANNELS = 10
+_NEIGHBORS = 10
+_NEGATIVES = 10
+_MEMORY = 6
 _SMALLEST_MEAN_CLUSTER = 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class SNPMSettings(FlashbackSettings):
+    """The settings of :class:`SNPM`."""
+
     channels: int = 20
     graph_channels: int = 64  # complex; the authors have 200
     graph_epochs: int = 20
@@ -40,11 +46,18 @@ class SNPMSettings(FlashbackSettings):
 
 
 class SNPM(Flashback):
-    """Flashback whose input mixes in like POIs, chosen by the last five, and whose state recalls six.
+    """Flashback whose input mixes in similar POIs, chosen by the last five, and whose state recalls six.
 
     Departures, beside Flashback's: RotatE is PyG's, which is Euclidean and draws one false triple; it is
     narrower, and both it and the query are pretrained for fewer passes; each POI's coordinates are scaled to
     unit length; a small catalogue has fewer clusters.
+
+    See `its paper <https://ojs.aaai.org/index.php/AAAI/article/view/25608>`_.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``SNPMSettings()``.
     """
 
     settings_class = SNPMSettings
@@ -62,7 +75,8 @@ class SNPM(Flashback):
         return _MultiStep(channels)
 
     def pretrain(self, fitted: Checkins) -> None:
-        settings, device = self.settings, fitted.poi.device
+        settings = self.settings
+        device = fitted.poi.device
         follows = follow_graph(fitted, self.num_pois, settings.graph_channels, settings.graph_epochs)
         coordinates = eigenmap(similarity_graph(follows))
         count = min(settings.clusters, -(-self.num_pois // _SMALLEST_MEAN_CLUSTER))
@@ -102,7 +116,8 @@ class SNPM(Flashback):
 
     def inputs(self, windows: Windows) -> Tensor:
         rows, back = windows.rows.unique(return_inverse=True)
-        poi, queries = windows.checkins.poi[rows, None], self._queries(windows.checkins, rows)
+        poi = windows.checkins.poi[rows, None]
+        queries = self._queries(windows.checkins, rows)
         cluster = self.cluster[poi.clamp(max=self.num_pois - 1)]
         neighbors = self._neighbors(queries, cluster[:, 0])
         values = F.pad((-0.02 * self._distances(queries, neighbors)).exp(), (0, 1), value=1.0)
@@ -126,16 +141,15 @@ class _MultiStep(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.angles = nn.Parameter(torch.randn(_MEMORY, channels // 2))
-        self.gates, self.read = (
-            nn.Linear(_MEMORY * channels, _MEMORY * channels),
-            _mlp(channels, channels, channels),
-        )
+        self.gates = nn.Linear(_MEMORY * channels, _MEMORY * channels)
+        self.read = _mlp(channels, channels, channels)
         for parameter in self.parameters():
             nn.init.normal_(parameter)
 
     def forward(self, inputs: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
         turn = torch.cat([self.angles.cos(), self.angles.sin()], dim=1)
-        memory, states = start.transpose(0, 1).tanh().expand(-1, _MEMORY, -1), []
+        memory = start.transpose(0, 1).tanh().expand(-1, _MEMORY, -1)
+        states = []
         for value in (self.read(inputs) / 8).unbind(1):
             memory = memory * turn
             gates = (self.gates(memory.flatten(1)).view_as(memory).abs() / 2).softmax(1)

@@ -1,4 +1,4 @@
-"""SNPM's preparation: POIs that lead to like places get like coordinates, and share a cluster."""
+"""SNPM's preparation: POIs that lead to similar places get similar coordinates, and share a cluster."""
 
 import warnings
 
@@ -39,7 +39,8 @@ def follow_graph(fitted: Checkins, num_pois: int, channels: int, epochs: int) ->
 
 def similarity_graph(graph: sparse.csr_array) -> sparse.csr_array:
     """S: each row's largest entries of G G^T, made symmetric."""
-    count, transposed = graph.shape[0], graph.T.tocsr()
+    count = graph.shape[0]
+    transposed = graph.T.tocsr()
     height = max(1, _CHUNK_SCORES // count)
     best = [
         torch.from_numpy((graph[start : start + height] @ transposed).toarray()).topk(min(_NEIGHBORS, count))
@@ -51,11 +52,10 @@ def similarity_graph(graph: sparse.csr_array) -> sparse.csr_array:
 
 def eigenmap(similar: sparse.csr_array) -> Tensor:
     """``[P, COORDINATES]`` unit rows, from the smoothest eigenvectors that are not constant."""
-    count, root = similar.shape[0], np.sqrt(similar.sum(1).astype(np.float64))
-    normalized, component = (
-        sparse.diags_array(1 / root) @ similar @ sparse.diags_array(1 / root),
-        connected_components(similar)[1],
-    )
+    count = similar.shape[0]
+    root = np.sqrt(similar.sum(1).astype(np.float64))
+    normalized = sparse.diags_array(1 / root) @ similar @ sparse.diags_array(1 / root)
+    component = connected_components(similar)[1]
     trivial = root / np.sqrt(np.bincount(component, root**2))[component]
 
     def times(x: np.ndarray) -> np.ndarray:
@@ -70,6 +70,7 @@ def eigenmap(similar: sparse.csr_array) -> Tensor:
 
 
 def clusters_of(coordinates: Tensor, count: int) -> Tensor:
+    """``[P]``: each point's cluster, by k-means into at most ``count``."""
     seeds = coordinates[torch.randperm(len(coordinates))[:count]]
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # a cluster may end up empty
         return torch.from_numpy(kmeans2(coordinates.numpy(), seeds.numpy(), minit="matrix")[1]).long()

@@ -20,6 +20,8 @@ _FARTHEST_KM = 100.0
 
 @dataclass(frozen=True, kw_only=True)
 class STRNNSettings(WindowSettings):
+    """The settings of :class:`STRNN`."""
+
     channels: int = 13
     window_hours: float = 6.0  # w
     pairwise_loss: bool = False  # the paper's loss, against one random POI
@@ -34,6 +36,13 @@ class STRNN(WindowModel):
 
     Departures: gaps and distances are measured from the current check-in, never from the target; each axis
     has 8 log-spaced knots; the past is one window; training is by Adam, and by default on cross-entropy.
+
+    See `its paper <https://ojs.aaai.org/index.php/AAAI/article/view/9971>`_.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``STRNNSettings()``.
     """
 
     settings_class = STRNNSettings
@@ -51,8 +60,11 @@ class STRNN(WindowModel):
         self.register_buffer("start", torch.rand(channels))
 
     def forward(self, windows: Windows) -> Tensor:
-        checkins, rows, width = windows.checkins, windows.rows, self.settings.window_hours
-        hours, km = hours_apart(checkins, rows), pairwise_km(checkins.position[rows]).float()
+        checkins = windows.checkins
+        rows = windows.rows
+        width = self.settings.window_hours
+        hours = hours_apart(checkins, rows)
+        km = pairwise_km(checkins.position[rows]).float()
         timed = torch.einsum(
             "bijk,bjkd->bijd",
             _blend(60 * hours.clamp(min=0), 60 * width) * (hours <= width).tril()[..., None],
@@ -66,7 +78,8 @@ class STRNN(WindowModel):
         source = ((hours - width).abs().masked_fill(~earlier, torch.inf).argmin(2) + 1) * (
             hours[..., 0] >= width
         )
-        states, each = [self.start.expand(len(rows), -1)], torch.arange(len(rows), device=rows.device)
+        states = [self.start.expand(len(rows), -1)]
+        each = torch.arange(len(rows), device=rows.device)
         for step, value in enumerate(inputs.unbind(1)):
             states.append((value + self.carry(torch.stack(states)[source[:, step], each])).sigmoid())
         return windows.pick(torch.stack(states[1:], dim=1)) + self.users(checkins.user[windows.steps])

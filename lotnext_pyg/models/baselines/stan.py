@@ -19,6 +19,8 @@ _CHUNK_SCORES = 1 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class STANSettings(Settings):
+    """The settings of :class:`STAN`."""
+
     channels: int = 50
     window: int = 20  # M; the authors have 100. Ranking costs M x P for each step.
     negatives: int = 10
@@ -37,17 +39,25 @@ class STAN(Model):
     masked before the softmax; distances are straight lines, over the width of the map; weights start smaller;
     one model is trained on all users, in batches. Its loss is sampled, so its probabilities give only an
     order.
+
+    See `its paper <https://arxiv.org/abs/2102.04095>`_.
+
+    Args:
+        num_users: The fitted users.
+        num_pois: The POIs that it ranks.
+        settings: By default, ``STANSettings()``.
     """
 
     settings_class = STANSettings
     settings: STANSettings
-    places: Tensor  # [P, 3], centred and over the width of the map
+    positions: Tensor  # [P, 3], centred and over the width of the map
     longest_hours: Tensor
 
     def __init__(self, num_users: int, num_pois: int, settings: STANSettings | None = None) -> None:
         super().__init__(num_users, num_pois, settings)
         declare_observed(self, "places", "longest_hours")
-        channels, window = self.settings.channels, self.settings.window
+        channels = self.settings.channels
+        window = self.settings.window
         self.users = UserVectors(num_users, channels, std=0.1)
         self.pois, self.hours = (Vectors(count, channels, std=0.1) for count in (num_pois, WEEK_HOURS))
         self.attention = nn.Linear(channels, 3 * channels, bias=False)
@@ -55,10 +65,10 @@ class STAN(Model):
         self.positions = nn.Parameter(torch.full((window,), window**-0.5))
 
     def observe(self, fitted: Checkins) -> None:
-        places = places_km(fitted.poi_positions(self.num_pois))
-        places = (places - places.nanmean(0)).nan_to_num()
+        positions = places_km(fitted.poi_positions(self.num_pois))
+        positions = (positions - positions.nanmean(0)).nan_to_num()
         first = torch.maximum(fitted.first_row, fitted.rows - self.settings.window + 1)
-        self.places = places / (places.amax(0) - places.amin(0)).norm().clamp(min=1)
+        self.positions = positions / (positions.amax(0) - positions.amin(0)).norm().clamp(min=1)
         self.longest_hours = ((fitted.time - fitted.time[first]).max() / 3600).float().clamp(min=1)
 
     def _gap(self, distance: Tensor, hours: Tensor) -> Tensor:
@@ -68,24 +78,26 @@ class STAN(Model):
     def forward(self, history: Checkins, steps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each step's prefix: its weighted states, its places, and its ages in hours."""
         rows = context_windows(history, steps, self.settings.window).rows
-        real, poi = F.pad(rows.diff() > 0, (1, 0), value=True), history.poi[rows]
+        real = F.pad(rows.diff() > 0, (1, 0), value=True)
+        poi = history.poi[rows]
         x = self.users(history.user[steps, None]) + self.pois(poi) + self.hours(history.hour_of_week[rows])
-        (query, key, value), places = self.attention(x).chunk(3, dim=-1), look_up(self.places, poi)
+        (query, key, value) = self.attention(x).chunk(3, dim=-1)
+        positions = look_up(self.positions, poi)
         hours = hours_apart(history, rows).abs()
-        shares = masked_softmax(query @ key.mT + self._gap(torch.cdist(places, places), hours), real[:, None])
-        return (shares @ value) * (self.positions * real)[..., None], places, hours[:, -1]
+        shares = masked_softmax(
+            query @ key.mT + self._gap(torch.cdist(positions, positions), hours), real[:, None]
+        )
+        return (shares @ value) * (self.positions * real)[..., None], positions, hours[:, -1]
 
-    def _match(self, states: Tensor, places: Tensor, ages: Tensor, vectors: Tensor, at: Tensor) -> Tensor:
-        return ((states @ vectors.mT) * self._gap(torch.cdist(places, at), ages[..., None])).sum(1)
+    def _match(self, states: Tensor, positions: Tensor, ages: Tensor, vectors: Tensor, at: Tensor) -> Tensor:
+        return ((states @ vectors.mT) * self._gap(torch.cdist(positions, at), ages[..., None])).sum(1)
 
     def loss(self, batch: Steps) -> Tensor:
         target = batch.checkins.poi[batch.steps + 1]
         false = torch.randint(self.num_pois, (len(target), self.settings.negatives), device=target.device)
-        pois, (states, places, ages) = (
-            torch.cat([target[:, None], false], dim=1),
-            self(batch.checkins, batch.steps),
-        )
-        logits = self._match(states, places, ages, self.pois(pois), self.places[pois])
+        pois = torch.cat([target[:, None], false], dim=1)
+        (states, positions, ages) = self(batch.checkins, batch.steps)
+        logits = self._match(states, positions, ages, self.pois(pois), self.positions[pois])
         return F.cross_entropy(logits, torch.zeros_like(target))
 
     def score(self, history: Checkins, steps: Tensor) -> Tensor:
@@ -93,7 +105,7 @@ class STAN(Model):
         chunks = zip(*(part.split(height) for part in self(history, steps)), strict=True)
         return torch.cat(
             [
-                self._match(states, places, ages, self.pois.weight, self.places)
-                for states, places, ages in chunks
+                self._match(states, positions, ages, self.pois.weight, self.positions)
+                for states, positions, ages in chunks
             ]
         )

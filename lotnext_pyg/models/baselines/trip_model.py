@@ -13,6 +13,8 @@ from lotnext_pyg.models.windowed import WindowModel, WindowSettings
 
 @dataclass(frozen=True, kw_only=True)
 class TripSettings(WindowSettings):
+    """The settings that DeepMove and LSTPM share."""
+
     channels: int = 64  # of POI vectors and of states; the authors have 500
     history: int = 40  # check-ins read before a step; in training, before its window
     longest_trip: int = 10
@@ -24,7 +26,10 @@ class TripSettings(WindowSettings):
 
 
 class TripModel(WindowModel):
-    """``score_windows`` finds each step's trip and history itself, outside the window if need be."""
+    """A model that reads the present trip apart from the earlier ones.
+
+    Its ``score_windows`` finds each step's trip and history itself, outside the window if need be.
+    """
 
     settings: TripSettings
 

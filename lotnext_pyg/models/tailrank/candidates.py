@@ -9,9 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from lotnext_pyg.jit import inner, kernel, share
-from lotnext_pyg.models.tailrank.crowd import Counts
-from lotnext_pyg.models.tailrank.tally import ANY, HOUR, MOVE, all_by_others, by_all, by_others, by_user
-from lotnext_pyg.models.tailrank.trails import Trails, before, km, lesser
+from lotnext_pyg.models.tailrank.arithmetic import km, lesser
+from lotnext_pyg.models.tailrank.counts import (
+    ANY,
+    HOUR,
+    MOVE,
+    Counts,
+    all_by_others,
+    by_all,
+    by_others,
+    by_user,
+)
+from lotnext_pyg.models.tailrank.histories import Histories, before
 
 LOOK_BACK = 1000  # the most check-ins that a step reads one by one
 RECENT = 128  # the user's latest distinct POIs
@@ -66,7 +75,8 @@ def _add(table: np.ndarray, chosen: np.ndarray, size: int, poi: int) -> int:
     slot = slot_of(table, chosen, poi)
     if table[slot] >= 0:
         return size
-    table[slot], chosen[size] = size, poi
+    table[slot] = size
+    chosen[size] = poi
     return size + 1
 
 
@@ -79,7 +89,9 @@ def _offer(best: np.ndarray, events: int, distance: float, poi: int) -> None:
     if at < len(best):
         for row in range(len(best) - 1, at, -1):
             best[row, 0], best[row, 1], best[row, 2] = best[row - 1, 0], best[row - 1, 1], best[row - 1, 2]
-        best[at, 0], best[at, 1], best[at, 2] = events, distance, poi
+        best[at, 0] = events
+        best[at, 1] = distance
+        best[at, 2] = poi
 
 
 @inner
@@ -124,19 +136,20 @@ def _find_popular(crowd: Counts, user: int, best: np.ndarray) -> None:
 
 
 @inner
-def _own(trails: Trails, row: int, table: np.ndarray, chosen: np.ndarray) -> int:
-    size, oldest = 0, before(trails, row, LOOK_BACK - 1)
+def _own(histories: Histories, row: int, table: np.ndarray, chosen: np.ndarray) -> int:
+    size = 0
+    oldest = before(histories, row, LOOK_BACK - 1)
     for past in range(row, oldest - 1, -1):
-        followed = past > oldest and trails.poi[past - 1] == trails.poi[row]
-        if size < RECENT or followed or km(trails.place, row, trails.place, past) < _RELATED_KM:
-            size = _add(table, chosen, size, trails.poi[past])
+        followed = past > oldest and histories.poi[past - 1] == histories.poi[row]
+        if size < RECENT or followed or km(histories.place, row, histories.place, past) < _RELATED_KM:
+            size = _add(table, chosen, size, histories.poi[past])
             if size == RECENT + RELATED:
                 break
     return size
 
 
 def choose_candidates(
-    trails: Trails,
+    histories: Histories,
     crowd: Counts,
     rows: np.ndarray,
     nearest: np.ndarray,
@@ -147,12 +160,12 @@ def choose_candidates(
 ) -> None:
     """Fill the first ``sizes[n]`` entries of each row of ``chosen``, for one worker's share of the rows."""
     best = np.zeros((SUCCESSORS + 1, 3))
-    _choose(trails, crowd, rows, nearest, chosen, sizes, _hash_table(MOST), best, worker, workers)
+    _choose(histories, crowd, rows, nearest, chosen, sizes, _hash_table(MOST), best, worker, workers)
 
 
 @kernel(error_model="numpy", _nrt=False)
 def _choose(
-    trails: Trails,
+    histories: Histories,
     crowd: Counts,
     rows: np.ndarray,
     nearest: np.ndarray,
@@ -165,13 +178,14 @@ def _choose(
 ) -> None:
     first, last = share(len(rows), worker, workers)
     for n in range(first, last):
-        row, chosen = rows[n], all_chosen[n]
+        row = rows[n]
+        chosen = all_chosen[n]
         index_pois(table, chosen[:0])
-        size = _own(trails, row, table, chosen)
+        size = _own(histories, row, table, chosen)
         for column in range(nearest.shape[1]):
             if nearest[n, column] >= 0:
                 size = _add(table, chosen, size, nearest[n, column])
-        _find_successors(crowd, trails.user[row], trails.poi[row], best)
+        _find_successors(crowd, histories.user[row], histories.poi[row], best)
         size = _add_best(table, chosen, size, best)
-        _find_popular(crowd, trails.user[row], best[: POPULAR + 1])
+        _find_popular(crowd, histories.user[row], best[: POPULAR + 1])
         sizes[n] = _add_best(table, chosen, size, best[: POPULAR + 1])

@@ -1,7 +1,6 @@
 """What everyone did in the fitted part."""
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,37 +10,25 @@ from torch import Tensor
 from lotnext_pyg.data import Checkins, transition_graph
 from lotnext_pyg.geo import places_km
 from lotnext_pyg.jit import kernel
+from lotnext_pyg.models.tailrank.arithmetic import FAR_KM
+from lotnext_pyg.models.tailrank.counts import ANY, HOUR, Counts, all_by_others, count_events, starts_of
+from lotnext_pyg.models.tailrank.histories import histories_of
 from lotnext_pyg.models.tailrank.samples import sample_visits
-from lotnext_pyg.models.tailrank.tally import ANY, HOUR, all_by_others, starts_of, tally_events
-from lotnext_pyg.models.tailrank.trails import FAR_KM, trails_of
 
 _MOST_AT_ONE_SPOT = 256  # more is a placeholder, not a place, and would slow every search near it
 _WIDEST_SEARCH = 1000
 _Map = tuple[KDTree, np.ndarray]  # a tree, and the POIs in it
 
 
-class Counts(NamedTuple):
-    starts: np.ndarray  # [kinds, P + 1] into `numbers`; these four are the tally
-    numbers: np.ndarray
-    own_starts: np.ndarray  # [kinds, U + 1] into `own_keys`
-    own_keys: np.ndarray
-    visitors: np.ndarray  # [P]
-    place: np.ndarray  # [P, 3] where each POI was first seen
-    successor_starts: np.ndarray  # [P + 1]
-    successors: np.ndarray  # each POI's distinct next POIs, by falling count and then rising distance
-    popular: np.ndarray  # the visited POIs, by falling count
-    sample_starts: np.ndarray  # [P + 1]
-    samples: np.ndarray  # [S, 4] newest first
-
-
 def count_crowd(fitted: Checkins, num_pois: int) -> dict[str, Tensor]:
     """The arrays of ``Counts``, by name."""
     fitted = fitted.to("cpu")
-    place, visits = places_km(fitted.poi_positions(num_pois)), fitted.visits(num_pois)
+    place = places_km(fitted.poi_positions(num_pois))
+    visits = fitted.visits(num_pois)
     arrays = (
-        _list_successors(fitted, place) | tally_events(fitted, num_pois) | sample_visits(fitted, num_pois)
+        _list_successors(fitted, place) | count_events(fitted, num_pois) | sample_visits(fitted, num_pois)
     )
-    first_visits = torch.from_numpy(trails_of(fitted).nth_visit == 1)
+    first_visits = torch.from_numpy(histories_of(fitted).nth_visit == 1)
     return arrays | {
         "visitors": fitted.poi[first_visits].bincount(minlength=num_pois).int(),
         "place": place,
@@ -62,6 +49,12 @@ def _list_successors(fitted: Checkins, place: Tensor) -> dict[str, Tensor]:
 
 
 class Crowd:
+    """The ``Counts`` of the fitted part, with a map of its POIs.
+
+    Args:
+        arrays: What ``count_crowd`` returned.
+    """
+
     def __init__(self, arrays: dict[str, Tensor]) -> None:
         self.counts = Counts(**{name: array.cpu().numpy() for name, array in arrays.items()})
         self._maps_of_others: dict[int, _Map] = {}
@@ -107,9 +100,11 @@ class Crowd:
             while len(pending) and len(pois) and asked <= _WIDEST_SEARCH:
                 workers = torch.get_num_threads() if len(pending) > 256 else 1
                 distance, index = tree.query(place[pending], asked, workers=workers)
-                done, taken_at = np.zeros(len(pending), bool), np.empty(count)
+                done = np.zeros(len(pending), bool)
+                taken_at = np.empty(count)
                 _take_known(self.counts, user, pois, pending, distance, index, found, done, taken_at)
-                pending, asked = pending[~done], 3 * asked
+                pending = pending[~done]
+                asked = 3 * asked
             return pending if len(pois) else pending[:0]
 
         # A user among very many places of their own needs a tree without them.
@@ -149,5 +144,6 @@ def _take_known(
                     found[step, taken] = -1
                 done[n] = True
                 break
-            found[step, taken], taken_at[taken] = poi, distance[n, column]
+            found[step, taken] = poi
+            taken_at[taken] = distance[n, column]
             taken += 1

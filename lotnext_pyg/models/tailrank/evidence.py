@@ -1,13 +1,14 @@
 """Questions as a bipartite graph of candidates. Training, evaluation and prediction all use this."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lotnext_pyg.data import Query
+from lotnext_pyg.data.checkins import local_time
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.geo import places_km
 from lotnext_pyg.jit import in_parallel, thread_count
@@ -23,7 +24,7 @@ from lotnext_pyg.models.tailrank.features import (
 )
 from lotnext_pyg.models.tailrank.features.names import CROWD_COUNTS, LATELY_SCALE
 from lotnext_pyg.models.tailrank.features.others import SAMPLES_READ
-from lotnext_pyg.models.tailrank.trails import Trails, trails_of
+from lotnext_pyg.models.tailrank.histories import Histories, histories_of
 
 _STEPS_A_THREAD = 24  # fewer are not worth waking a thread
 _WEEK_HOURS = 168
@@ -50,17 +51,19 @@ class Evidence:
 
 def gather_evidence(query: Query, crowd: Crowd) -> Evidence:
     """Choose each question's candidates, add its shortlist, and describe them all. This runs on the CPU."""
-    trails, rows = trails_of(query.history), query.steps.cpu().contiguous().numpy()
+    histories = histories_of(query.history)
+    rows = query.steps.cpu().contiguous().numpy()
     _require_in_range(query)
     workers = min(thread_count(), 1 + len(rows) // _STEPS_A_THREAD)
-    found, question = _candidates(query, trails, crowd, rows, workers)
-    steps, edges = np.zeros(len(rows), STEP), np.zeros(len(question), EDGE)
-    in_parallel(describe_steps, workers, trails, crowd.counts, found, steps, edges)
+    found, question = _candidates(query, histories, crowd, rows, workers)
+    steps = np.zeros(len(rows), STEP)
+    edges = np.zeros(len(question), EDGE)
+    in_parallel(describe_steps, workers, histories, crowd.counts, found, steps, edges)
     asked: list[Tensor | None] = [None, None]
     if query.time is not None:
         records = np.zeros(len(rows), ASKED_STEP), np.zeros(len(question), ASKED_EDGE)
-        moments = _moments(query, trails.hours[rows])
-        in_parallel(describe_asked, workers, trails, crowd.counts, found, moments, edges, *records)
+        moments = _moments(query, histories.hours[rows])
+        in_parallel(describe_asked, workers, histories, crowd.counts, found, moments, edges, *records)
         asked = [*map(_as_matrix, records)]
     added = np.arange(len(question)) >= (found.starts[:-1] + found.own_counts)[question]
     indices = map(torch.from_numpy, (found.starts, question, found.pois, added))
@@ -85,14 +88,14 @@ def thinned_crowd(evidence: Evidence, share: float) -> Evidence:
 def guess_sampled_features(evidence: Evidence) -> None:
     """For a run saved without others' visits. Zeros would say that nobody like the user went there."""
     edges = dict(zip(EDGE.names or (), evidence.edge_features.T, strict=True))
-    own_places = (edges["visits"] > 0) & (edges["others_visitors"] > 0)
+    is_shared = (edges["visits"] > 0) & (edges["others_visitors"] > 0)
     shared = edges["visits_lately"].new_zeros(len(evidence.step_features))
-    shared.index_add_(0, evidence.question, edges["visits_lately"] * own_places / LATELY_SCALE)
+    shared.index_add_(0, evidence.question, edges["visits_lately"] * is_shared / LATELY_SCALE)
     # As if the user were equally like each of about as many people as visit their busiest candidate.
     people = torch.ones_like(shared).scatter_reduce_(0, evidence.question, edges["others_visitors"], "amax")
-    likeness = (shared / people)[evidence.question]
-    edges["likes"].copy_(likeness * edges["others_visitors"].clamp(max=SAMPLES_READ))
-    edges["likes_moves"].copy_(likeness * edges["others_moves"])
+    similarity = (shared / people)[evidence.question]
+    edges["similar_users_visits"].copy_(similarity * edges["others_visitors"].clamp(max=SAMPLES_READ))
+    edges["similar_users_moves"].copy_(similarity * edges["others_moves"])
     edges["others_moves_from_near"].copy_(edges["others_moves"])
 
 
@@ -113,15 +116,18 @@ def _as_matrix(records: np.ndarray) -> Tensor:
 
 
 def _candidates(
-    query: Query, trails: Trails, crowd: Crowd, rows: np.ndarray, workers: int
+    query: Query, histories: Histories, crowd: Crowd, rows: np.ndarray, workers: int
 ) -> tuple[Candidates, np.ndarray]:
     """The candidates, and each one's question."""
-    nearest = crowd.nearest(trails.user[rows], trails.place[rows], NEAREST)
-    chosen, own_counts = np.empty((len(rows), MOST), np.int64), np.empty(len(rows), np.int64)
-    in_parallel(choose_candidates, workers, trails, crowd.counts, rows, nearest, chosen, own_counts)
-    question, pois = np.arange(len(rows)).repeat(own_counts), chosen[np.arange(MOST) < own_counts[:, None]]
+    nearest = crowd.nearest(histories.user[rows], histories.place[rows], NEAREST)
+    chosen = np.empty((len(rows), MOST), np.int64)
+    own_counts = np.empty(len(rows), np.int64)
+    in_parallel(choose_candidates, workers, histories, crowd.counts, rows, nearest, chosen, own_counts)
+    question = np.arange(len(rows)).repeat(own_counts)
+    pois = chosen[np.arange(MOST) < own_counts[:, None]]
 
-    added_counts, added_places = np.zeros_like(own_counts), np.empty((0, 3), np.float32)
+    added_counts = np.zeros_like(own_counts)
+    added_places = np.empty((0, 3), np.float32)
     if query.shortlist is not None:
         asker, wanted, position = (values.cpu() for values in query.shortlist)
         own_keys = np.sort(question << 32 | pois)
@@ -150,8 +156,9 @@ def _candidates(
 
 def _moments(query: Query, last_hours: np.ndarray) -> np.ndarray:
     """``[N, 3]``: hours since 1970, the local hour of the day, and the weekday."""
-    hours = query.time.cpu().numpy() / 3600  # type: ignore[union-attr]
-    local = hours if query.utc_offset is None else hours + query.utc_offset.cpu().numpy() / 60
+    time = cast(Tensor, query.time)
+    hours = time.cpu().numpy() / 3600
+    local = hours if query.utc_offset is None else local_time(time, query.utc_offset).cpu().numpy() / 3600
     # Training sees few waits this long. Whole weeks earlier, the time of day and the weekday are the same.
     spare_weeks = ((hours - last_hours) // _WEEK_HOURS - _LONGEST_WAIT_WEEKS + 1).clip(min=0)
     return np.stack([hours - _WEEK_HOURS * spare_weeks, local % 24, (local // 24 + 3) % 7], axis=1)

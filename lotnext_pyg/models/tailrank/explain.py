@@ -7,12 +7,12 @@ import numpy as np
 from lotnext_pyg.data import Query
 from lotnext_pyg.geo import distance_km
 from lotnext_pyg.models.tailrank.candidates import LOOK_BACK
+from lotnext_pyg.models.tailrank.counts import ANY, HOUR
 from lotnext_pyg.models.tailrank.crowd import Crowd
 from lotnext_pyg.models.tailrank.evidence import gather_evidence
 from lotnext_pyg.models.tailrank.features import ASKED_EDGE, EDGE
+from lotnext_pyg.models.tailrank.histories import histories_of
 from lotnext_pyg.models.tailrank.samples import TO, USER
-from lotnext_pyg.models.tailrank.tally import ANY, HOUR
-from lotnext_pyg.models.tailrank.trails import trails_of
 
 NO_EVIDENCE = "no evidence for it"
 _FEWEST_OTHERS = 3  # a count of fewer people could point to one of them
@@ -23,7 +23,9 @@ def explain_shortlist(query: Query, crowd: Crowd) -> list[str]:
     """One line for each entry of the query's shortlist. Times count from the asked one, or are dates."""
     assert query.shortlist is not None
     question, poi, position = (values.cpu() for values in query.shortlist)
-    evidence, trails, steps = gather_evidence(query, crowd), trails_of(query.history), query.steps.cpu()
+    evidence = gather_evidence(query, crowd)
+    histories = histories_of(query.history)
+    steps = query.steps.cpu()
     keys, order = (evidence.question << 32 | evidence.poi).sort()
     at = order.numpy()[keys.numpy().searchsorted((question << 32 | poi).numpy())]
     edges = evidence.edge_features.numpy()[at].view(EDGE).ravel()
@@ -39,22 +41,24 @@ def explain_shortlist(query: Query, crowd: Crowd) -> list[str]:
 
     lines = []
     for n, (asker, candidate, edge) in enumerate(zip(question.tolist(), poi.tolist(), edges, strict=True)):
-        row, time, facts = int(steps[asker]), times[asker], []
-        user = trails.user[row]
+        row = int(steps[asker])
+        time = times[asker]
+        facts = []
+        user = histories.user[row]
         clock = (time + 60 * asked_offsets[asker]) / 3600 % 24
         if edge["visits"]:
-            read = np.arange(max(trails.first_row[row], row - LOOK_BACK + 1), row + 1)
-            visits = read[trails.poi[read] == candidate]
-            when = _when(3600 * trails.hours[visits[-1]], int(query.history.utc_offset[visits[-1]]), time)
+            read = np.arange(max(histories.first_row[row], row - LOOK_BACK + 1), row + 1)
+            visits = read[histories.poi[read] == candidate]
+            when = _when(3600 * histories.hours[visits[-1]], int(query.history.utc_offset[visits[-1]]), time)
             last = f"and the last check-in was there, {when}" if edge["is_here"] else f"last {when}"
             facts.append(f"visited {_count(edge['visits'], 'time')}, {last}")
-            usual = int((abs((trails.clock[visits] - clock + 12) % 24 - 12) <= 1).sum())
+            usual = int((abs((histories.clock[visits] - clock + 12) % 24 - 12) <= 1).sum())
             if usual >= max(2, _USUAL_SHARE * len(visits)):
                 facts.append(f"{usual:,} of those visits were around {_clock(clock)}")
         if edge["moves"]:
             facts.append(f"went there from the last place {_count(edge['moves'], 'time')}")
         # People are counted, not their moves: most of those could be one person's.
-        movers = _movers(crowd, user, trails.poi[row], candidate) if edge["others_moves"] else 0
+        movers = _movers(crowd, user, histories.poi[row], candidate) if edge["others_moves"] else 0
         if movers >= _FEWEST_OTHERS:
             facts.append(f"at least {movers:,} other users went there from the last place")
         elif edge["others_visitors"] >= _FEWEST_OTHERS:
@@ -90,7 +94,8 @@ def _movers(crowd: Crowd, user: int, here: int, poi: int) -> int:
 
 def _several_came(crowd: Crowd, user: int, poi: int, hour: int) -> bool:
     """Whether enough people came in this hour or one beside it that it is not one person's routine."""
-    starts, keys = crowd.counts.own_starts[HOUR], poi * ANY + np.arange(hour - 1, hour + 2) % 24
+    starts = crowd.counts.own_starts[HOUR]
+    keys = poi * ANY + np.arange(hour - 1, hour + 2) % 24
     people = 0
     for other in np.unique(_visits_of_others(crowd, user, poi)[:, USER]):
         own = crowd.counts.own_keys[starts[other] : starts[other + 1]]

@@ -17,7 +17,8 @@ from lotnext_pyg.models.base import Model, catalogue_size
 from lotnext_pyg.models.scores import Background, SparseScores
 from lotnext_pyg.models.settings import Settings
 from lotnext_pyg.models.state import declare_observed
-from lotnext_pyg.models.tailrank.crowd import Counts, Crowd, count_crowd
+from lotnext_pyg.models.tailrank.counts import Counts
+from lotnext_pyg.models.tailrank.crowd import Crowd, count_crowd
 from lotnext_pyg.models.tailrank.evidence import (
     Evidence,
     gather_evidence,
@@ -26,7 +27,7 @@ from lotnext_pyg.models.tailrank.evidence import (
 )
 from lotnext_pyg.models.tailrank.explain import explain_shortlist
 from lotnext_pyg.models.tailrank.network import CandidateNetwork, logsumexp_by
-from lotnext_pyg.models.tailrank.objective import MISS_WEIGHT, Lesson, known_visits
+from lotnext_pyg.models.tailrank.objective import MISS_WEIGHT, TrainingQuestions, known_visits
 
 PRETRAINED = Path(__file__).with_name("pretrained.safetensors")
 _CALIBRATION_STEPS = 1024
@@ -38,16 +39,26 @@ _LATEST_STEPS: WeakKeyDictionary[Checkins, tuple[Tensor, Crowd | None]] = WeakKe
 
 @dataclass(frozen=True, kw_only=True)
 class TailRankSettings(Settings):
-    pretrained: bool = True  # start from the package's weights, which have the default `channels`
+    """The settings of :class:`TailRank`, beside those of every model.
+
+    Args:
+        pretrained: Start from the package's weights. They need the default ``channels``.
+        channels: The width of the network.
+        epoch_steps: An epoch is a fresh sample of at most this many steps.
+        tail_boost: In ranking, a candidate's odds are divided by this power of its known visits.
+        fine_tuning_steps: From pretrained weights, an epoch has this share of ``epoch_steps``.
+        fine_tuning_rate: From pretrained weights, the rate is this share of ``learning_rate``.
+    """
+
+    pretrained: bool = True
     channels: int = 96
-    epoch_steps: int = 50_000  # an epoch is a fresh sample of at most this many steps
-    tail_boost: float = 0.05  # when ranking, odds are divided by this power of a POI's known visits
+    epoch_steps: int = 50_000
+    tail_boost: float = 0.05
     batch_size: int = 128
     learning_rate: float = 0.005
     weight_decay: float = 0.05
     max_epochs: int = 8
     patience: int = 4
-    # From pretrained weights, an epoch is this much shorter, and the rate this much lower.
     fine_tuning_steps: float = 0.4
     fine_tuning_rate: float = 0.6
     choices: ClassVar = {
@@ -82,6 +93,10 @@ class TailRank(Model):
         num_users: The fitted users.
         num_pois: The fitted POIs. It also scores any others that a history or a shortlist has.
         settings: By default, ``TailRankSettings()``.
+
+    Shapes:
+        - **input:** a :class:`~lotnext_pyg.data.Query` of ``N`` questions.
+        - **output:** their ``E`` candidates in all, and ``[E]`` log odds.
     """
 
     settings_class = TailRankSettings
@@ -109,6 +124,7 @@ class TailRank(Model):
 
     @cached_property
     def crowd(self) -> Crowd:
+        """What it observed, ready to be searched."""
         return Crowd(dict(self.counts.named_buffers()))
 
     def pretrain(self, fitted: Checkins) -> None:
@@ -164,15 +180,17 @@ class TailRank(Model):
         if not isinstance(batch, TailRankBatch):
             batch = TailRankBatch(batch.checkins, batch.steps)
         crowd = batch.crowd or self.crowd
-        lesson = Lesson(batch.checkins, batch.steps, crowd, batch.seed)
-        return lesson.loss(*self(lesson.query, crowd))
+        questions = TrainingQuestions(batch.checkins, batch.steps, crowd, batch.seed)
+        return questions.loss(*self(questions.query, crowd))
 
     def score(self, history: Checkins, steps: Tensor) -> SparseScores:
         return TailRank.answer(self, Query(history, steps))  # a subclass's `answer` may call `score`
 
     def answer(self, query: Query) -> SparseScores:
         evidence, odds = self(query)
-        question, count, visits = evidence.question, len(query.steps), known_visits(evidence)
+        question = evidence.question
+        count = len(query.steps)
+        visits = known_visits(evidence)
         odds = odds.double() + _UNVISITED_LOG_ODDS * (visits == 0)
         # Tilt the candidates towards the tail, and keep their total share.
         tilted = odds - self.settings.tail_boost * visits.clamp(min=1).log()

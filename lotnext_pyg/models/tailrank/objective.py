@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lotnext_pyg.data import Checkins, Query, Shortlist
+from lotnext_pyg.models.tailrank.counts import HOUR
 from lotnext_pyg.models.tailrank.crowd import Crowd
 from lotnext_pyg.models.tailrank.evidence import Evidence
 from lotnext_pyg.models.tailrank.features import EDGE_NAMES
 from lotnext_pyg.models.tailrank.network import logsumexp_by
-from lotnext_pyg.models.tailrank.tally import HOUR
 
 # A step whose target is no candidate counts this much, so that the network is spent on ranking. That
 # raises all odds by a known factor, which scoring takes out again.
@@ -19,7 +19,8 @@ MISS_WEIGHT = 0.2
 _PRIME = 2**31 - 1
 _DRAWS = 12  # POIs drawn by popularity for each step, from which it learns to score a shortlist
 _SHORTLIST_WEIGHT = 0.2
-_OWN, _OTHERS = EDGE_NAMES.index("visits"), EDGE_NAMES.index("others_visits")
+_OWN = EDGE_NAMES.index("visits")
+_OTHERS = EDGE_NAMES.index("others_visits")
 
 
 def known_visits(evidence: Evidence) -> Tensor:
@@ -27,14 +28,15 @@ def known_visits(evidence: Evidence) -> Tensor:
     return evidence.edge_features[:, _OWN] + evidence.edge_features[:, _OTHERS]
 
 
-class Lesson:
+class TrainingQuestions:
     """Training steps as questions.
 
     Half are told the time, and each has its target and some draws shortlisted.
     """
 
     def __init__(self, history: Checkins, steps: Tensor, crowd: Crowd, seed: int) -> None:
-        device, starts = steps.device, torch.from_numpy(crowd.counts.starts[HOUR])
+        device = steps.device
+        starts = torch.from_numpy(crowd.counts.starts[HOUR])
         self.target = history.poi[steps + 1]
         self.visits = torch.from_numpy(crowd.visits).to(device)
         self.total_visits = int(starts[-1])
@@ -58,7 +60,8 @@ class Lesson:
 
     def loss(self, evidence: Evidence, odds: Tensor) -> Tensor:
         """The mean over the steps, given the network's log odds for the evidence of ``query``."""
-        question, count = evidence.question, len(self.target)
+        question = evidence.question
+        count = len(self.target)
         is_target = evidence.poi == self.target[question]
         own = odds.masked_fill(evidence.added, -torch.inf)
         log_total = logsumexp_by(own, question, count)
@@ -71,7 +74,8 @@ class Lesson:
         # Noise-contrastive estimation gives any other POI its probability with no sum over the catalogue.
         # A POI that nobody is known to have visited must stay out: it is here only because it is the target.
         at = (evidence.added & (known_visits(evidence) > 0)).nonzero()[:, 0]
-        question, poi = question[at], evidence.poi[at]
+        question = question[at]
+        poi = evidence.poi[at]
         log_probability = (
             odds[at]
             + math.log(MISS_WEIGHT)

@@ -33,7 +33,8 @@ def _cosines(
     worker: int,
     workers: int,
 ) -> None:
-    source_width, target_width = source_x.shape[1], target_x.shape[1]
+    source_width = source_x.shape[1]
+    target_width = target_x.shape[1]
     start, stop = share(out.shape[1], worker, workers)
     for pair in range(np.uintp(start), np.uintp(stop)):
         coming = min(np.int64(pair) + _AHEAD, stop - 1)
@@ -44,8 +45,10 @@ def _cosines(
             simd.prefetch(of_targets, first[0, coming] * target_width + at)
             simd.prefetch(target_x, second[1, coming] * target_width + at)
 
-        i, old_j = np.uintp(first[0, pair]), np.uintp(first[1, pair])
-        old_i, j = np.uintp(second[0, pair]), np.uintp(second[1, pair])
+        i = np.uintp(first[0, pair])
+        old_j = np.uintp(first[1, pair])
+        old_i = np.uintp(second[0, pair])
+        j = np.uintp(second[1, pair])
         at_source = source_norm = at_target = target_norm = ends = around = np.float32(0)
         if source_width == target_width:
             for channel in range(source_width):

@@ -16,7 +16,7 @@ _VALUES_A_THREAD = 1 << 22  # fewer are not worth waking a thread
 _BLOCK = 4096  # edges that a worker sifts at a time
 _AHEAD = 8  # edges between asking for a row and using it
 _LINE = 16  # floats in a cache line
-_STRAY = "'edge_index' has an index out of range"
+_OUT_OF_RANGE = "'edge_index' has an index out of range"
 _FAST = {"reassoc", "contract"}
 
 
@@ -68,7 +68,8 @@ def sum_backward(
     x: Tensor, weight: Tensor, source: Tensor, target: Tensor, grad: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The gradients of ``gather_sum`` in ``x`` and ``weight``."""
-    grad_x, grad_weight = x.new_empty(x.shape), weight.new_empty(weight.shape)
+    grad_x = x.new_empty(x.shape)
+    grad_weight = weight.new_empty(weight.shape)
     arrays = _arrays(x, weight, source, target, grad, grad_x, grad_weight)
     in_parallel(_sum_backward, _workers(source.size(0), x.size(1)), *arrays)
     return grad_x, grad_weight
@@ -112,7 +113,7 @@ def _mlp(
     first, last = share(len(source), worker, workers)
     for edge in range(first, last):
         if _outside(source[edge], len(left)) or _outside(target[edge], len(right)):
-            raise IndexError(_STRAY)
+            raise IndexError(_OUT_OF_RANGE)
         coming = min(edge + _AHEAD, last - 1)
         _prefetch_row(left, source[coming])
         _prefetch_row(right, target[coming])
@@ -141,15 +142,17 @@ def _mlp_backward(
     width = left.shape[1]
     for edge in range(len(source)):
         if _outside(source[edge], len(left)) or _outside(target[edge], len(right)):
-            raise IndexError(_STRAY)
+            raise IndexError(_OUT_OF_RANGE)
         coming = min(edge + _AHEAD, len(source) - 1)
         _prefetch_row(left, source[coming])
         _prefetch_row(left_sums, source[coming])
         _prefetch_row(right, target[coming])
         _prefetch_row(right_sums, target[coming])
-        rising, falling = simd.splat_narrow(grad[edge]), simd.splat_narrow(grad[edge] * slope)
+        rising = simd.splat_narrow(grad[edge])
+        falling = simd.splat_narrow(grad[edge] * slope)
         for at in range(0, width, NARROW):
-            i, j = source[edge] * width + at, target[edge] * width + at
+            i = source[edge] * width + at
+            j = target[edge] * width + at
             term = simd.where_positive(
                 simd.add(simd.load_narrow(left, i), simd.load_narrow(right, j)), rising, falling
             )
@@ -158,12 +161,14 @@ def _mlp_backward(
 
 
 @kernel()
-def _sift(node: np.ndarray, start: int, num_nodes: int, first: int, last: int, own: np.ndarray) -> int:
+def _edges_in_range(
+    node: np.ndarray, start: int, num_nodes: int, first: int, last: int, own: np.ndarray
+) -> int:
     """List in ``own`` a block's edges whose node lies in ``range(first, last)``, and count them."""
     count = 0
     for edge in range(np.uintp(start), np.uintp(min(start + _BLOCK, len(node)))):
         if _outside(node[edge], num_nodes):
-            raise IndexError(_STRAY)
+            raise IndexError(_OUT_OF_RANGE)
         own[np.uintp(count)] = edge
         count += 0 if _outside(node[edge] - first, last - first) else 1
     return count
@@ -185,17 +190,20 @@ def _sum(
     own = np.empty(_BLOCK, np.uintp)
     whole = x.shape[1] - x.shape[1] % NARROW
     for start in range(0, len(source), _BLOCK):
-        count = _sift(target, start, len(out), first, last, own)
+        count = _edges_in_range(target, start, len(out), first, last, own)
         for n in range(count):
-            edge, coming = own[n], own[min(n + _AHEAD, count - 1)]
-            i, j = source[edge], target[edge]
+            edge = own[n]
+            coming = own[min(n + _AHEAD, count - 1)]
+            i = source[edge]
+            j = target[edge]
             if _outside(i, len(x)):
-                raise IndexError(_STRAY)
+                raise IndexError(_OUT_OF_RANGE)
             _prefetch_row(x, source[coming])
             _prefetch_row(out, target[coming])
             scale = simd.splat_narrow(weight[edge])
             for at in range(0, whole, NARROW):
-                read, write = i * x.shape[1] + at, j * x.shape[1] + at
+                read = i * x.shape[1] + at
+                write = j * x.shape[1] + at
                 simd.store(
                     out, write, simd.fma(scale, simd.load_narrow(x, read), simd.load_narrow(out, write))
                 )
@@ -221,18 +229,22 @@ def _sum_backward(
     own = np.empty(_BLOCK, np.uintp)
     whole = x.shape[1] - x.shape[1] % NARROW
     for start in range(0, len(source), _BLOCK):
-        count = _sift(source, start, len(x), first, last, own)
+        count = _edges_in_range(source, start, len(x), first, last, own)
         for n in range(count):
-            edge, coming = own[n], own[min(n + _AHEAD, count - 1)]
-            i, j = source[edge], target[edge]
+            edge = own[n]
+            coming = own[min(n + _AHEAD, count - 1)]
+            i = source[edge]
+            j = target[edge]
             if _outside(j, len(grad)):
-                raise IndexError(_STRAY)
+                raise IndexError(_OUT_OF_RANGE)
             _prefetch_row(x, source[coming])
             _prefetch_row(grad_x, source[coming])
             _prefetch_row(grad, target[coming])
-            scale, products = simd.splat_narrow(weight[edge]), simd.splat_narrow(0.0)
+            scale = simd.splat_narrow(weight[edge])
+            products = simd.splat_narrow(0.0)
             for at in range(0, whole, NARROW):
-                here, upstream = i * x.shape[1] + at, simd.load_narrow(grad, j * x.shape[1] + at)
+                here = i * x.shape[1] + at
+                upstream = simd.load_narrow(grad, j * x.shape[1] + at)
                 products = simd.fma(simd.load_narrow(x, here), upstream, products)
                 simd.store(grad_x, here, simd.fma(scale, upstream, simd.load_narrow(grad_x, here)))
             dot = simd.lane_sum(products)
@@ -253,20 +265,24 @@ def _keep_mask(
     sides: tuple[bool, bool],
 ) -> None:
     """A key has the logit in its high half and the neighbor, inverted, in its low half: the largest wins."""
-    none, low = -(1 << 63), (1 << 32) - 1
-    of_source, of_target = np.full(size[0], none), np.full(size[1], none)
+    none = -(1 << 63)
+    low = (1 << 32) - 1
+    of_source = np.full(size[0], none)
+    of_target = np.full(size[1], none)
     bits = logit.view(np.int32)
     for edge in range(len(source)):
-        i, j = source[edge], target[edge]
+        i = source[edge]
+        j = target[edge]
         if _outside(i, size[0]) or _outside(j, size[1]):
-            raise IndexError(_STRAY)
+            raise IndexError(_OUT_OF_RANGE)
         if not np.isnan(logit[edge]):
             magnitude = np.int64(bits[edge]) & 0x7FFFFFFF
             high = (-magnitude if bits[edge] < 0 else magnitude) << 32
             of_source[np.uintp(i)] = max(of_source[np.uintp(i)], high | (low - j))
             of_target[np.uintp(j)] = max(of_target[np.uintp(j)], high | (low - i))
     for edge in range(len(source)):
-        i, j = source[edge], target[edge]
+        i = source[edge]
+        j = target[edge]
         best_of_source = sides[0] & (of_source[np.uintp(i)] & low == low - j)
         best_of_target = sides[1] & (of_target[np.uintp(j)] & low == low - i)
         keep[edge] = passed[edge] | best_of_source | best_of_target

@@ -14,15 +14,19 @@ from lotnext_pyg.ops.cpu.tiles import ROWS, pack, pad_rows, score_tile, slab_siz
 
 
 def rank(x: Tensor, weight: Tensor, bias: Tensor, target: Tensor) -> Tensor:
+    """``linear_rank`` in this back end: ``[N]`` float64."""
     rows = pad_rows(x)
-    own, counts = np.empty(len(rows), np.float32), np.zeros(len(rows), np.int64)
+    own = np.empty(len(rows), np.float32)
+    counts = np.zeros(len(rows), np.int64)
     in_parallel(_rank, thread_count(), rows, pack(weight, bias), pad_rows(target), own, counts)
     return torch.from_numpy((counts[: len(x)] + 1) / 2)
 
 
 def topk(x: Tensor, weight: Tensor, bias: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """``linear_topk`` in this back end: ``[N, k]`` scores, and their classes."""
     rows = pad_rows(x)
-    values, classes = np.full((len(rows), k), -np.inf, np.float32), np.zeros((len(rows), k), np.int64)
+    values = np.full((len(rows), k), -np.inf, np.float32)
+    classes = np.zeros((len(rows), k), np.int64)
     in_parallel(_topk, thread_count(), rows, pack(weight, bias), values, classes)
     best, order = torch.from_numpy(values[: len(x)]).sort(dim=1, descending=True, stable=True)
     return best, torch.from_numpy(classes[: len(x)]).gather(1, order)
@@ -53,8 +57,10 @@ def _rank(
             c0 = c1 = c2 = c3 = 0
             for tile in range(slab, min(slab + slab_size(tiles), len(tiles))):
                 s0, s1, s2, s3 = score_tile(x, row, tiles, tile)
-                c0, c1 = c0 + _ahead(s0, own[row]), c1 + _ahead(s1, own[row + 1])
-                c2, c3 = c2 + _ahead(s2, own[row + 2]), c3 + _ahead(s3, own[row + 3])
+                c0 = c0 + _ahead(s0, own[row])
+                c1 = c1 + _ahead(s1, own[row + 1])
+                c2 = c2 + _ahead(s2, own[row + 2])
+                c3 = c3 + _ahead(s3, own[row + 3])
             for r, count in enumerate((c0, c1, c2, c3)):
                 counts[row + r] += count
 
@@ -69,9 +75,11 @@ def _replace_worst(values: np.ndarray, classes: np.ndarray, value: float, label:
             child += 1
         if values[child] >= value:
             break
-        values[at], classes[at] = values[child], classes[child]
+        values[at] = values[child]
+        classes[at] = classes[child]
         at = child
-    values[at], classes[at] = value, label
+    values[at] = value
+    classes[at] = label
 
 
 @kernel()

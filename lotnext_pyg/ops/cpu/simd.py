@@ -20,10 +20,13 @@ _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.
 NARROW, WIDE = (16, 64) if "+avx512f" in _FEATURES else (8, 16) if "+avx" in _FEATURES else (4, 16)
 
 EXP_FLOOR = -60.0  # exp() is 0 below this, which keeps slow denormals out of the products that follow
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_FLOAT = ir.FloatType()
+_INT = ir.IntType(32)
 
 
 class Vector(types.Type):
+    """Numba's type for a SIMD register of float32 lanes."""
+
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         super().__init__(f"float32x{lanes}")
@@ -35,7 +38,8 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
 
 
-_wide, _narrow = Vector(WIDE), Vector(NARROW)
+_wide = Vector(WIDE)
+_narrow = Vector(NARROW)
 
 
 def _instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -146,7 +150,8 @@ def _exp_minus(builder: Any, vector: Any, shift: Any) -> Any:
     """exp(vector - shift) as 2^whole * 2^fraction, to a relative 2e-7. The difference must be below 88."""
     power = builder.fsub(vector, _splat(builder, shift))
     # Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits; 127 is the exponent's bias.
-    rounder, log2e = _constant(1.5 * 2**23 + 127), _constant(math.log2(math.e))
+    rounder = _constant(1.5 * 2**23 + 127)
+    log2e = _constant(math.log2(math.e))
     whole = _fma(builder, power, log2e, rounder)
     fraction = _fma(builder, power, log2e, builder.fsub(rounder, whole))
     result, *lower = (_constant(float(coefficient)) for coefficient in _EXP2_POLYNOMIAL.coef[::-1])

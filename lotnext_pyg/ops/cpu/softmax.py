@@ -35,10 +35,13 @@ def _pairs(offsets: Tensor) -> Iterator[tuple[int, int, np.ndarray]]:
 
 
 def logsumexp(x: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor) -> Tensor:
-    rows, lse = pad_rows(x.detach()), x.new_empty(len(x), len(offsets))
+    """``linear_logsumexp`` in this back end: ``[N, K]``."""
+    rows = pad_rows(x.detach())
+    lse = x.new_empty(len(x), len(offsets))
     workers = thread_count()
     for start, stop, ratio in _pairs(offsets):
-        peak, sums = np.full(len(rows), _LOWEST, np.float32), np.zeros((len(rows), 2))
+        peak = np.full(len(rows), _LOWEST, np.float32)
+        sums = np.zeros((len(rows), 2))
         in_parallel(_forward, workers, rows, pack(weight, bias + offsets[start]), ratio, peak, sums)
         pair = torch.from_numpy(sums).log() + torch.from_numpy(peak)[:, None]
         lse[:, start:stop] = pair[: len(x), : stop - start]
@@ -48,7 +51,9 @@ def logsumexp(x: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor) -> Tenso
 def logsumexp_backward(
     x: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor, lse: Tensor, grad: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    rows, (classes, width) = pad_rows(x.detach()), weight.shape
+    """The gradients of ``x``, ``weight`` and ``bias``, given ``[N, K]`` results and their gradients."""
+    rows = pad_rows(x.detach())
+    classes, width = weight.shape
     grad_tiles = x.new_zeros(-(-classes // WIDE), width + 1, WIDE)
     workers = thread_count()
     grad_rows = x.new_zeros(workers, *rows.shape)
@@ -71,7 +76,8 @@ def logsumexp_backward(
             grad_tiles.numpy(),
         )
     by_class = grad_tiles.transpose(1, 2)
-    grad_weight, grad_bias = by_class[..., :width].reshape(-1, width), by_class[..., width].flatten()
+    grad_weight = by_class[..., :width].reshape(-1, width)
+    grad_bias = by_class[..., width].flatten()
     return grad_rows.sum(0)[: len(x)], grad_weight[:classes].contiguous(), grad_bias[:classes].clone()
 
 
@@ -161,12 +167,17 @@ def _backward_slab(
     """The scores' gradient never leaves the registers: it feeds both products as soon as it is known."""
     width = x.shape[1]
     partial[:] = 0
-    r0, r1, r2, r3 = np.uintp(row), np.uintp(row + 1), np.uintp(row + 2), np.uintp(row + 3)
+    r0 = np.uintp(row)
+    r1 = np.uintp(row + 1)
+    r2 = np.uintp(row + 2)
+    r3 = np.uintp(row + 3)
     for tile in range(*span):
         s0, s1, s2, s3 = score_tile(x, row, tiles, tile)
         ratio = simd.load(ratios, tile * WIDE)
-        g0, g1 = _grad_scores(s0, ratio, shift, scale, r0), _grad_scores(s1, ratio, shift, scale, r1)
-        g2, g3 = _grad_scores(s2, ratio, shift, scale, r2), _grad_scores(s3, ratio, shift, scale, r3)
+        g0 = _grad_scores(s0, ratio, shift, scale, r0)
+        g1 = _grad_scores(s1, ratio, shift, scale, r1)
+        g2 = _grad_scores(s2, ratio, shift, scale, r2)
+        g3 = _grad_scores(s3, ratio, shift, scale, r3)
         start = tile * (width + 1) * WIDE
         for d in range(width):
             at = start + d * WIDE

@@ -61,7 +61,9 @@ def score_tile(x: np.ndarray, row: int, tiles: np.ndarray, tile: int) -> tuple[A
     start = tile * (width + 1) * WIDE
     s0 = s1 = s2 = s3 = load(tiles, start + width * WIDE)
     first = np.uintp(row)  # unsigned, or Numba checks each index for wrap-around
-    second, third, fourth = np.uintp(row + 1), np.uintp(row + 2), np.uintp(row + 3)
+    second = np.uintp(row + 1)
+    third = np.uintp(row + 2)
+    fourth = np.uintp(row + 3)
     for d in range(width):
         weights = load(tiles, start + d * WIDE)
         s0 = fma(splat(x[first, d]), weights, s0)

@@ -12,6 +12,7 @@ _VALUES_AT_ONCE = 1 << 26
 
 
 def rank(x: Tensor, weight: Tensor, bias: Tensor, target: Tensor) -> Tensor:
+    """``linear_rank`` in this back end: ``[N]`` float64."""
     tiling = Tiling.of(x, weight)
     counts = target.new_empty(tiling.parts, len(x), dtype=torch.int32)
     operands = (operand.contiguous() for operand in (x, weight, bias, target))
@@ -27,9 +28,13 @@ def topk(x: Tensor, weight: Tensor, bias: Tensor, k: int) -> tuple[Tensor, Tenso
     whole = Tiling.of(x, weight)
     if 2 * k > whole.tiles:
         return portable.topk(x, weight, bias, k)
-    side, weight, bias, best = whole.constants["SIDE"], weight.contiguous(), bias.contiguous(), []
+    side = whole.constants["SIDE"]
+    weight = weight.contiguous()
+    bias = bias.contiguous()
+    best = []
     for rows in x.contiguous().split(max(1, _VALUES_AT_ONCE // max(whole.tiles, k * side * x.size(1)))):
-        tiling, peaks = Tiling.of(rows, weight), x.new_empty(len(rows), whole.tiles)
+        tiling = Tiling.of(rows, weight)
+        peaks = x.new_empty(len(rows), whole.tiles)
         with torch.cuda.device_of(x):
             peak_kernel[tiling.blocks, tiling.parts](
                 rows, weight, bias, peaks, *tiling.sizes, tiling.span, **tiling.constants
@@ -58,8 +63,10 @@ def rank_kernel(
     PADDED: tl.constexpr,
 ) -> None:
     """Each other class counts 2 if it is above the target, and 1 if level with it."""
-    rows, part = block(tl.program_id(0), SIDE), tl.program_id(1)
-    x_block, targets = load_rows(x, rows, N, D, PADDED), tl.load(target + rows, rows < N, 0)
+    rows = block(tl.program_id(0), SIDE)
+    part = tl.program_id(1)
+    x_block = load_rows(x, rows, N, D, PADDED)
+    targets = tl.load(target + rows, rows < N, 0)
     # The target's score is the diagonal of a tile, so that it rounds as its equals do.
     among_targets, _ = score_tile(x_block, weight, bias, targets, P, D, PADDED)
     own = tl.sum(tl.where(rows[:, None] == rows[None, :], among_targets, 0.0), 1)[:, None]
@@ -85,7 +92,10 @@ def peak_kernel(
     SIDE: tl.constexpr,
     PADDED: tl.constexpr,
 ) -> None:
-    rows, part, tiles = block(tl.program_id(0), SIDE), tl.program_id(1), tl.cdiv(P, SIDE)
+    """Write each row's highest logit in each tile of the classes."""
+    rows = block(tl.program_id(0), SIDE)
+    part = tl.program_id(1)
+    tiles = tl.cdiv(P, SIDE)
     x_block = load_rows(x, rows, N, D, PADDED)
     for tile in range(part * span, tl.minimum(part * span + span, tiles)):
         scores, _ = score_tile(x_block, weight, bias, block(tile, SIDE), P, D, PADDED)

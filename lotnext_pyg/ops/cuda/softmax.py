@@ -18,8 +18,12 @@ def _pairs(values: Tensor, spare: float) -> Tensor:
 
 
 def logsumexp(x: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor) -> Tensor:
-    tiling, pairs = Tiling.of(x, weight), _pairs(offsets, 0.0)
-    x, weight, bias = x.contiguous(), weight.contiguous(), bias.contiguous()
+    """``linear_logsumexp`` in this back end: ``[N, K]``."""
+    tiling = Tiling.of(x, weight)
+    pairs = _pairs(offsets, 0.0)
+    x = x.contiguous()
+    weight = weight.contiguous()
+    bias = bias.contiguous()
     partial = x.new_empty(len(pairs), tiling.parts, 2, len(x))
     with torch.cuda.device_of(x):
         for pair, out in zip(pairs, partial, strict=True):
@@ -32,15 +36,15 @@ def logsumexp(x: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor) -> Tenso
 def logsumexp_backward(
     x: Tensor, weight: Tensor, bias: Tensor, offsets: Tensor, lse: Tensor, grad: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    tiling, results = Tiling.of(x, weight), []
+    """The gradients of ``x``, ``weight`` and ``bias``, given ``[N, K]`` results and their gradients."""
+    tiling = Tiling.of(x, weight)
+    results = []
     operands = x.contiguous(), weight.contiguous(), bias.contiguous()
     with torch.cuda.device_of(x):
         for pair in zip(_pairs(offsets, 0.0), _pairs(lse.T, torch.inf), _pairs(grad.T, 0.0), strict=True):
-            grad_x, grad_weight, grad_bias = (
-                x.new_empty(tiling.parts, *x.shape),
-                x.new_empty(weight.shape),
-                x.new_empty(len(bias)),
-            )
+            grad_x = x.new_empty(tiling.parts, *x.shape)
+            grad_weight = x.new_empty(weight.shape)
+            grad_bias = x.new_empty(len(bias))
             row_grad_kernel[tiling.blocks, tiling.parts](
                 *operands, *pair, grad_x, *tiling.sizes, tiling.span, **tiling.constants
             )
@@ -77,10 +81,14 @@ def forward_kernel(
     SIDE: tl.constexpr,
     PADDED: tl.constexpr,
 ) -> None:
-    rows, part = block(tl.program_id(0), SIDE), tl.program_id(1)
+    """Write each row's log normalisers within each span of the classes."""
+    rows = block(tl.program_id(0), SIDE)
+    part = tl.program_id(1)
     x_block = load_rows(x, rows, N, D, PADDED)
-    peak_a, total_a = tl.full([SIDE], -3.0e38, tl.float32), tl.zeros([SIDE], tl.float32)
-    peak_b, total_b = peak_a, total_a
+    peak_a = tl.full([SIDE], -3.0e38, tl.float32)
+    total_a = tl.zeros([SIDE], tl.float32)
+    peak_b = peak_a
+    total_b = total_a
     for tile in range(part * span, tl.minimum(part * span + span, tl.cdiv(P, SIDE))):
         classes = block(tile, SIDE)
         scores, _ = score_tile(x_block, weight, bias, classes, P, D, PADDED)
@@ -129,8 +137,11 @@ def row_grad_kernel(
     SIDE: tl.constexpr,
     PADDED: tl.constexpr,
 ) -> None:
-    rows, part = block(tl.program_id(0), SIDE), tl.program_id(1)
-    x_block, total = load_rows(x, rows, N, D, PADDED), tl.zeros([SIDE, PADDED], tl.float32)
+    """Write what each span of the classes adds to the gradient of ``x``."""
+    rows = block(tl.program_id(0), SIDE)
+    part = tl.program_id(1)
+    x_block = load_rows(x, rows, N, D, PADDED)
+    total = tl.zeros([SIDE, PADDED], tl.float32)
     for tile in range(part * span, tl.minimum(part * span + span, tl.cdiv(P, SIDE))):
         classes = block(tile, SIDE)
         scores, weights = score_tile(x_block, weight, bias, classes, P, D, PADDED)
@@ -154,8 +165,10 @@ def class_grad_kernel(
     SIDE: tl.constexpr,
     PADDED: tl.constexpr,
 ) -> None:
+    """Write the gradients of one block of classes' weights and biases."""
     classes = block(tl.program_id(0), SIDE)
-    total, bias_total = tl.zeros([SIDE, PADDED], tl.float32), tl.zeros([SIDE], tl.float32)
+    total = tl.zeros([SIDE, PADDED], tl.float32)
+    bias_total = tl.zeros([SIDE], tl.float32)
     for number in range(tl.cdiv(N, SIDE)):
         rows = block(number, SIDE)
         x_block = load_rows(x, rows, N, D, PADDED)

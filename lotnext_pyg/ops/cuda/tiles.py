@@ -21,9 +21,11 @@ class Tiling:
 
     @classmethod
     def of(cls, x: Tensor, weight: Tensor) -> "Tiling":
-        (rows, width), classes = x.shape, len(weight)
+        rows, width = x.shape
+        classes = len(weight)
         side = 64 if width <= 64 else 32 if width <= 128 else 16
-        blocks, tiles = triton.cdiv(rows, side), triton.cdiv(classes, side)
+        blocks = triton.cdiv(rows, side)
+        tiles = triton.cdiv(classes, side)
         constants = {"SIDE": side, "PADDED": max(16, triton.next_power_of_2(width))}
         return cls(
             (rows, classes, width),
@@ -40,6 +42,7 @@ class Tiling:
 
 @triton.jit
 def block(number: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
+    """The indices of the block with this number."""
     return number * SIDE + tl.arange(0, SIDE)
 
 
@@ -47,6 +50,7 @@ def block(number: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
 def load_rows(
     matrix: tl.tensor, rows: tl.tensor, count: tl.tensor, width: tl.tensor, PADDED: tl.constexpr
 ) -> tl.tensor:
+    """These rows of a matrix, with zeros past its edges."""
     columns = tl.arange(0, PADDED)
     inside = (rows[:, None] < count) & (columns[None, :] < width)
     return tl.load(matrix + rows[:, None].to(tl.int64) * width + columns[None, :], inside, 0.0)
@@ -61,6 +65,7 @@ def store_rows(
     width: tl.tensor,
     PADDED: tl.constexpr,
 ) -> None:
+    """Write these rows of a matrix, within its edges."""
     columns = tl.arange(0, PADDED)
     inside = (rows[:, None] < count) & (columns[None, :] < width)
     tl.store(matrix + rows[:, None].to(tl.int64) * width + columns[None, :], values, inside)
@@ -68,6 +73,7 @@ def store_rows(
 
 @triton.jit
 def product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """The matrix product of two tiles."""
     # Three TF32 products give float32's accuracy on the tensor cores.
     return tl.dot(a, b, input_precision="tf32x3")
 

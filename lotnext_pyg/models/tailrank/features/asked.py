@@ -6,13 +6,7 @@ from typing import Any
 import numpy as np
 
 from lotnext_pyg.jit import inner, kernel, share
-from lotnext_pyg.models.tailrank.candidates import LOOK_BACK, Candidates, index_pois, slot_of
-from lotnext_pyg.models.tailrank.crowd import Counts
-from lotnext_pyg.models.tailrank.features.names import UNITS_PER_KM
-from lotnext_pyg.models.tailrank.tally import HOUR, NOBODY, by_all, by_others, others_in_hours
-from lotnext_pyg.models.tailrank.trails import (
-    Trails,
-    before,
+from lotnext_pyg.models.tailrank.arithmetic import (
     fade,
     fade_squared,
     greater,
@@ -21,13 +15,17 @@ from lotnext_pyg.models.tailrank.trails import (
     log_minutes,
     squared_km,
 )
+from lotnext_pyg.models.tailrank.candidates import LOOK_BACK, Candidates, index_pois, slot_of
+from lotnext_pyg.models.tailrank.counts import HOUR, NOBODY, Counts, by_all, by_others, others_in_hours
+from lotnext_pyg.models.tailrank.features.names import UNITS_PER_KM
+from lotnext_pyg.models.tailrank.histories import Histories, before
 
 _LIKE_WAIT = 0.6  # gaps whose logs differ by this much count half as alike
 _HABIT_STEPS = 300
 
 
 def describe_asked(
-    trails: Trails,
+    histories: Histories,
     crowd: Counts,
     found: Candidates,
     moments: np.ndarray,
@@ -44,7 +42,7 @@ def describe_asked(
     """
     earliest = np.empty(found.most, np.int64)
     _describe(
-        trails,
+        histories,
         crowd,
         found,
         moments,
@@ -60,7 +58,7 @@ def describe_asked(
 
 @kernel(error_model="numpy", _nrt=False)
 def _describe(
-    trails: Trails,
+    histories: Histories,
     crowd: Counts,
     found: Candidates,
     moments: np.ndarray,
@@ -74,32 +72,39 @@ def _describe(
 ) -> None:
     first, last = share(len(steps), worker, workers)
     for question in range(first, last):
-        then, row, start = moments[question], found.rows[question], found.starts[question]
+        then = moments[question]
+        row = found.rows[question]
+        start = found.starts[question]
         if math.isnan(then[0]):
             continue
         chosen = found.pois[start : found.starts[question + 1]]
         edges = all_edges[start : found.starts[question + 1]]
         index_pois(table, chosen)
-        wait = greater(0.0, then[0] - trails.hours[row])
-        _describe_step(steps[question], trails, row, then, wait)
+        wait = greater(0.0, then[0] - histories.hours[row])
+        _describe_step(steps[question], histories, row, then, wait)
         for n in range(len(chosen)):
             earliest[n] = -1
             plain = plain_edges[start + n]
             edges[n].speed = plain.distance / UNITS_PER_KM / (wait + 1 / 60)
             if plain.others_visits > 0:
                 _add_crowd(
-                    edges[n], crowd, trails.user[row], chosen[n], np.int64(then[1]) % 24, plain.others_visits
+                    edges[n],
+                    crowd,
+                    histories.user[row],
+                    chosen[n],
+                    np.int64(then[1]) % 24,
+                    plain.others_visits,
                 )
         log_wait = log_minutes(wait)
-        for past in range(row, before(trails, row, LOOK_BACK - 1) - 1, -1):
-            n = table[slot_of(table, chosen, trails.poi[past])]
+        for past in range(row, before(histories, row, LOOK_BACK - 1) - 1, -1):
+            n = table[slot_of(table, chosen, histories.poi[past])]
             if n >= 0:
-                _add_visit(edges[n], trails, row, past, earliest[n], then, log_wait)
+                _add_visit(edges[n], histories, row, past, earliest[n], then, log_wait)
                 earliest[n] = past
 
 
 @inner
-def _describe_step(step: Any, trails: Trails, row: int, then: np.ndarray, wait: float) -> None:
+def _describe_step(step: Any, histories: Histories, row: int, then: np.ndarray, wait: float) -> None:
     step.told = 1
     step.wait = 60 * wait
     step.wait_seconds = 3600 * wait
@@ -113,15 +118,15 @@ def _describe_step(step: Any, trails: Trails, row: int, then: np.ndarray, wait: 
 
     log_wait = log_minutes(wait)
     at_clock = new_at_clock = like_waits = new_after = log_move = 0.0
-    for past in range(row, before(trails, row, _HABIT_STEPS), -1):
-        new = trails.nth_visit[past] == 1
-        same_clock = fade(hours_apart(trails.clock[past], then[1]), 1.5)
-        like_wait = fade(trails.log_gap[past] - log_wait, _LIKE_WAIT)
+    for past in range(row, before(histories, row, _HABIT_STEPS), -1):
+        new = histories.nth_visit[past] == 1
+        same_clock = fade(hours_apart(histories.clock[past], then[1]), 1.5)
+        like_wait = fade(histories.log_gap[past] - log_wait, _LIKE_WAIT)
         at_clock += same_clock
         new_at_clock += same_clock * new
         like_waits += like_wait
         new_after += like_wait * new
-        log_move += like_wait * trails.log_move[past]
+        log_move += like_wait * histories.log_move[past]
     step.at_clock = at_clock
     step.exploring_at_clock = 100 * new_at_clock / (at_clock + 0.1)
     step.like_waits = like_waits
@@ -141,22 +146,25 @@ def _add_crowd(edge: Any, crowd: Counts, user: int, poi: int, hour: int, visits:
 
 @inner
 def _add_visit(
-    edge: Any, trails: Trails, row: int, past: int, later: int, then: np.ndarray, log_wait: float
+    edge: Any, histories: Histories, row: int, past: int, later: int, then: np.ndarray, log_wait: float
 ) -> None:
     """Take in one of the user's visits to the candidate.
 
     They come newest first: ``later`` is the one before.
     """
-    age, apart = greater(0.0, then[0] - trails.hours[past]), hours_apart(trails.clock[past], then[1])
+    age = greater(0.0, then[0] - histories.hours[past])
+    apart = hours_apart(histories.clock[past], then[1])
     if later < 0:
         edge.since_last = 60 * age
         edge.clock_from_last = edge.clock_from_closest = 60 * apart
     else:
-        ratio = (60 * (trails.hours[later] - trails.hours[past]) + 30) / (edge.since_last + 30)
+        ratio = (60 * (histories.hours[later] - histories.hours[past]) + 30) / (edge.since_last + 30)
         edge.like_intervals += 4 * fade(ratio - 1 / ratio, 0.5)
         edge.clock_from_closest = lesser(edge.clock_from_closest, 60 * apart)
-    close, wide = 4 * fade(apart, 0.75), 4 * fade(apart, 1.5)
-    same_weekday, like_day = trails.weekday[past] == then[2], (trails.weekday[past] >= 5) == (then[2] >= 5)
+    close = 4 * fade(apart, 0.75)
+    wide = 4 * fade(apart, 1.5)
+    same_weekday = histories.weekday[past] == then[2]
+    like_day = (histories.weekday[past] >= 5) == (then[2] >= 5)
     edge.at_minute += 4 * fade(apart, 0.12)
     edge.at_clock += 4 * fade(apart, 0.4)
     edge.at_hours += wide
@@ -166,13 +174,13 @@ def _add_visit(
     edge.at_clock_this_week += 4 * close * fade(age, 168)
     edge.on_weekday += same_weekday
     edge.on_like_day += like_day
-    if past > trails.first_row[row]:
-        like_wait = 4 * fade(trails.log_gap[past] - log_wait, _LIKE_WAIT)
-        from_here = trails.poi[past - 1] == trails.poi[row]
+    if past > histories.first_row[row]:
+        like_wait = 4 * fade(histories.log_gap[past] - log_wait, _LIKE_WAIT)
+        from_here = histories.poi[past - 1] == histories.poi[row]
         edge.after_like_wait += like_wait
         edge.after_like_wait_from_here += like_wait * from_here
         edge.after_like_wait_from_near += like_wait * fade_squared(
-            squared_km(trails.place, past - 1, trails.place, row), 0.3
+            squared_km(histories.place, past - 1, histories.place, row), 0.3
         )
         edge.after_like_wait_at_clock += like_wait * wide
         edge.from_here_at_clock += wide * from_here

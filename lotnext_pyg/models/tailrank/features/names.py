@@ -91,12 +91,12 @@ EDGE_FEATURES = {
     "others_moves_from_previous": "their moves to it from the POI before",
     "others_quick_arrivals": "how many of their last 32 sampled visits came quickly",
     "others_moves_from_near": "how many came from within about 150 m of here",
-    "likes": "the people who made those visits, each weighted by the places that they share with the user",
-    "likes_moves": "others' sampled moves from here to it, weighted in that way",
+    "similar_users_visits": "those visitors, each weighted by the places that they share with the user",
+    "similar_users_moves": "others' sampled moves from here to it, weighted in that way",
     "distance": "its distance from here",
     "distance_previous": "its distance from the POI before",
     "distance_home": "from the user's most visited POI",
-    "distance_trail": "from the nearest of the three check-ins before that",
+    "distance_recent": "from the nearest of the three check-ins before that",
     "onward": "1 plus the cosine of the turn from the last move",
     "familiar": "how many of the user's last 100 check-ins were within about 200 m of it",
     "familiar_from_here": "how many of those followed one within about 300 m of here",
@@ -156,7 +156,8 @@ CROWD_COUNTS = {
     *("others_soon", "others_moves", "others_moves_back", "others_moves_from_previous"),
     *("others_at_hour", "others_at_hours"),
 }
-STEP_NAMES, EDGE_NAMES = list(STEP_FEATURES), list(EDGE_FEATURES)
+STEP_NAMES = list(STEP_FEATURES)
+EDGE_NAMES = list(EDGE_FEATURES)
 STEP, EDGE, ASKED_STEP, ASKED_EDGE = (
     np.dtype([(name, np.float32) for name in names])
     for names in (STEP_FEATURES, EDGE_FEATURES, ASKED_STEP_FEATURES, ASKED_EDGE_FEATURES)

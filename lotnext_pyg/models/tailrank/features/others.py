@@ -5,9 +5,20 @@ from typing import Any
 import numpy as np
 
 from lotnext_pyg.jit import inner
+from lotnext_pyg.models.tailrank.arithmetic import fade_squared, greater, squared_km
 from lotnext_pyg.models.tailrank.candidates import slot_of
-from lotnext_pyg.models.tailrank.crowd import Counts
+from lotnext_pyg.models.tailrank.counts import (
+    HOUR,
+    MOVE,
+    NOBODY,
+    Counts,
+    all_by_others,
+    by_all,
+    by_others,
+    others_in_hours,
+)
 from lotnext_pyg.models.tailrank.features.names import LATELY_SCALE
+from lotnext_pyg.models.tailrank.histories import Histories, before
 from lotnext_pyg.models.tailrank.samples import (
     CAME_QUICKLY,
     FLAGS,
@@ -18,35 +29,29 @@ from lotnext_pyg.models.tailrank.samples import (
     TO,
     USER,
 )
-from lotnext_pyg.models.tailrank.tally import (
-    HOUR,
-    MOVE,
-    NOBODY,
-    all_by_others,
-    by_all,
-    by_others,
-    others_in_hours,
-)
-from lotnext_pyg.models.tailrank.trails import Trails, before, fade_squared, greater, squared_km
 
 SAMPLES_READ = 32  # other users' latest visits to a POI
 
 
 @inner
 def add_crowd(
-    edges: np.ndarray, step: Any, trails: Trails, crowd: Counts, row: int, chosen: np.ndarray
+    edges: np.ndarray, step: Any, histories: Histories, crowd: Counts, row: int, chosen: np.ndarray
 ) -> None:
     """Others' visits and moves. In two loops, as the processor overlaps searches of one length."""
-    user, here, previous = trails.user[row], trails.poi[row], trails.poi[before(trails, row, 1)]
+    user = histories.user[row]
+    here = histories.poi[row]
+    previous = histories.poi[before(histories, row, 1)]
     for n in range(len(chosen)):
-        edge, poi = edges[n], chosen[n]
+        edge = edges[n]
+        poi = chosen[n]
         edge.others_visits = all_by_others(crowd, user, HOUR, poi)
         edge.others_moves = by_others(crowd, user, MOVE, here, poi, poi + 1)
         edge.others_moves_share = 100 * edge.others_moves / greater(1, step.others_moves_here)
         edge.others_moves_from_previous = by_others(crowd, user, MOVE, previous, poi, poi + 1)
-    hour = np.int64(trails.clock[row]) % 24
+    hour = np.int64(histories.clock[row]) % 24
     for n in range(len(chosen)):
-        edge, poi = edges[n], chosen[n]
+        edge = edges[n]
+        poi = chosen[n]
         if edge.others_visits > 0:
             visitor = NOBODY if edge.others_visits == by_all(crowd, HOUR, poi) else user
             edge.others_visitors = crowd.visitors[poi] - (visitor != NOBODY)
@@ -61,12 +66,12 @@ def _samples(crowd: Counts, poi: int) -> tuple[int, int]:
 
 
 @inner
-def find_likes(
-    edges: np.ndarray, crowd: Counts, user: int, chosen: np.ndarray, likeness: np.ndarray, users: np.ndarray
+def find_similar_users(
+    edges: np.ndarray, crowd: Counts, user: int, chosen: np.ndarray, similarity: np.ndarray, users: np.ndarray
 ) -> int:
     """Weigh other users by the places that they share with this one: recent and seldom visited ones most.
 
-    ``likeness`` has a zero for each fitted user. Lists those that it weighs in ``users``, and returns how
+    ``similarity`` has a zero for each fitted user. Lists those that it weighs in ``users``, and returns how
     many.
     """
     size = 0
@@ -74,7 +79,8 @@ def find_likes(
         if edges[n].visits == 0 or edges[n].others_visitors == 0:
             continue
         weight = edges[n].visits_lately / (LATELY_SCALE * edges[n].others_visitors)
-        (start, stop), left = _samples(crowd, chosen[n]), SAMPLES_READ
+        start, stop = _samples(crowd, chosen[n])
+        left = SAMPLES_READ
         for at in range(start, stop):
             other = crowd.samples[np.uintp(at), USER]
             if other == user:
@@ -82,34 +88,41 @@ def find_likes(
             left -= 1
             if left < 0:
                 break
-            is_latest, is_listed = crowd.samples[np.uintp(at), FLAGS] & LATEST, likeness[np.uintp(other)] > 0
+            is_latest = crowd.samples[np.uintp(at), FLAGS] & LATEST
+            is_listed = similarity[np.uintp(other)] > 0
             if size < len(users):  # with no branch on either, which would be hard to guess
                 users[size] = other
                 size += is_latest & (not is_listed)
                 is_listed = True
-            likeness[np.uintp(other)] += weight * (is_latest & is_listed)
+            similarity[np.uintp(other)] += weight * (is_latest & is_listed)
     return size
 
 
 @inner
-def add_arrivals(edge: Any, trails: Trails, crowd: Counts, row: int, poi: int, likeness: np.ndarray) -> None:
+def add_arrivals(
+    edge: Any, histories: Histories, crowd: Counts, row: int, poi: int, similarity: np.ndarray
+) -> None:
     """Who came to the candidate, and how."""
-    (start, stop), left, user = _samples(crowd, poi), SAMPLES_READ, trails.user[row]
-    likes = from_near = np.float32(0)
+    start, stop = _samples(crowd, poi)
+    left = SAMPLES_READ
+    user = histories.user[row]
+    similar_users_visits = from_near = np.float32(0)
     quick = 0
     for n in range(start, stop):
         at = np.uintp(n)
-        other, origin, flags = crowd.samples[at, USER], crowd.samples[at, FROM], crowd.samples[at, FLAGS]
+        other = crowd.samples[at, USER]
+        origin = crowd.samples[at, FROM]
+        flags = crowd.samples[at, FLAGS]
         if other == user:
             continue
-        likes += likeness[np.uintp(other)] * np.float32(flags & LATEST)
+        similar_users_visits += similarity[np.uintp(other)] * np.float32(flags & LATEST)
         if origin >= 0:
             quick += (flags & CAME_QUICKLY) > 0
-            from_near += fade_squared(squared_km(crowd.place, np.int64(origin), trails.place, row), 0.15)
+            from_near += fade_squared(squared_km(crowd.place, np.int64(origin), histories.place, row), 0.15)
         left -= 1
         if left == 0:
             break
-    edge.likes = likes
+    edge.similar_users_visits = similar_users_visits
     edge.others_quick_arrivals = quick
     edge.others_moves_from_near = from_near
 
@@ -118,28 +131,32 @@ def add_arrivals(edge: Any, trails: Trails, crowd: Counts, row: int, poi: int, l
 def add_departures(
     step: Any,
     edges: np.ndarray,
-    trails: Trails,
+    histories: Histories,
     crowd: Counts,
     row: int,
     chosen: np.ndarray,
     table: np.ndarray,
-    likeness: np.ndarray,
+    similarity: np.ndarray,
 ) -> None:
     """Where others went from here, and how."""
-    (start, stop), departures, quick, exploring = _samples(crowd, trails.poi[row]), 0, 0.3, 0.5
+    start, stop = _samples(crowd, histories.poi[row])
+    departures = 0
+    quick = 0.3
+    exploring = 0.5
     for at in range(start, stop):
-        other, poi, flags = crowd.samples[at, USER], crowd.samples[at, TO], crowd.samples[at, FLAGS]
-        if other == trails.user[row] or poi < 0:
+        other = crowd.samples[at, USER]
+        poi = crowd.samples[at, TO]
+        flags = crowd.samples[at, FLAGS]
+        if other == histories.user[row] or poi < 0:
             continue
         if departures == 4 * SAMPLES_READ:
             break
         departures += 1
-        quick, exploring = quick + ((flags & LEFT_QUICKLY) > 0), exploring + ((flags & LEFT_TO_EXPLORE) > 0)
+        quick = quick + ((flags & LEFT_QUICKLY) > 0)
+        exploring = exploring + ((flags & LEFT_TO_EXPLORE) > 0)
         n = table[slot_of(table, chosen, np.int64(poi))]
         if n >= 0:
-            edges[n].likes_moves += likeness[other]
+            edges[n].similar_users_moves += similarity[other]
             edges[n].others_quick_moves += (flags & LEFT_QUICKLY) > 0
-    step.others_quick_here, step.others_exploring_here = (
-        100 * quick / (departures + 1),
-        100 * exploring / (departures + 1),
-    )
+    step.others_quick_here = 100 * quick / (departures + 1)
+    step.others_exploring_here = 100 * exploring / (departures + 1)

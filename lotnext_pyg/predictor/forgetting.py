@@ -1,4 +1,4 @@
-"""A run with more check-ins, or with fewer people."""
+"""A run without some people, or without anyone's check-ins."""
 
 import warnings
 from dataclasses import replace
@@ -6,69 +6,18 @@ from typing import Any
 
 import polars as pl
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from lotnext_pyg.data import Checkins
 from lotnext_pyg.data.graphs import count_edges
 from lotnext_pyg.errors import InputError, InputWarning
-from lotnext_pyg.io.columns import NoRowsError
-from lotnext_pyg.io.encoding import Ids, as_tensor, extend, numbers_of
-from lotnext_pyg.io.ids import conform_ids, without_point
-from lotnext_pyg.io.reader import read_places
-from lotnext_pyg.io.sources import Source
+from lotnext_pyg.io.encoding import Ids, as_tensor
+from lotnext_pyg.io.ids import without_point
 from lotnext_pyg.models import UserVectors
-from lotnext_pyg.models.state import rebuilt, with_weights_of
+from lotnext_pyg.models.state import rebuilt
 from lotnext_pyg.predictor import venues
-from lotnext_pyg.predictor.personal import without_borrowed_places
-from lotnext_pyg.predictor.run import Run, RunPart, known_numbers
-
-
-def updated(run: Run, source: Source) -> Run:
-    """With these check-ins added. A model with an open catalogue counts them too."""
-    try:
-        new, wider = run.taking_in(source)
-    except NoRowsError:
-        return run
-    history, newly_personal = run.history, wider.personal[: len(run.personal)] & ~run.personal
-    if newly_personal.any():
-        history = without_borrowed_places(history, newly_personal)
-    history, old_row = history.merged(new)
-    run = replace(wider, history=history, part=F.pad(run.part, (0, 1), value=RunPart.CONTEXT)[old_row])
-    if not (run.model.open_catalogue and run.whole):
-        return run
-    run = replace(run, part=torch.full_like(run.part, RunPart.FITTED), fitted_until=float(history.time.max()))
-    return _recounted(run, len(run.ids.users), len(run.ids.pois))
-
-
-def with_venues(run: Run, source: Source) -> Run:
-    """With the venues of this table added, moved, renamed, closed or opened again."""
-    table = read_places(source, remembered=run.remembered)
-    table = table.with_columns(conform_ids(table["poi"], run.ids.pois))
-    ids = Ids(run.ids.users, extend(run.ids.pois, table["poi"]), run.ids.categories)
-    added, poi = len(ids.pois) - len(run.ids.pois), as_tensor(numbers_of(table["poi"], ids.pois))
-    if not run.model.open_catalogue and (unranked := int((poi >= run.model.num_pois).sum())):
-        message = (
-            f"{type(run.model).__name__} ranks only the POIs that it was trained on, so it cannot suggest "
-            f"{unranked:,} of these venues. The tailrank model can"
-        )
-        warnings.warn(message, InputWarning, 2)
-    given = torch.stack([as_tensor(table[name]) for name in ("lat", "lon")], dim=1)
-    poi, given = poi[given[:, 0].isfinite()], given[given[:, 0].isfinite()]
-    places = F.pad(run.places, (0, 0, 0, added), value=torch.nan)
-    visits = F.pad(run.visits, (0, added))
-    has_moved = ((places[poi] != given).any(1) & (visits[poi] > 0)).any()
-    run = replace(
-        run,
-        ids=ids,
-        places=places.index_put((poi,), given),
-        personal=F.pad(run.personal, (0, added)).index_fill(0, poi, False),
-        visits=visits,
-        venues=venues.described_by_table(run.venues, table, ids.pois),
-    )
-    if has_moved and run.model.open_catalogue and run.whole:
-        return _recounted(run, run.model.num_users, run.model.num_pois)
-    return run
+from lotnext_pyg.predictor.run_state import Run, RunPart, known_numbers
+from lotnext_pyg.predictor.updating import recounted
 
 
 def without_users(run: Run, users: Any) -> Run:
@@ -84,27 +33,30 @@ def without_users(run: Run, users: Any) -> Run:
         is_gone = spellings.is_in(spellings.gather(gone.numpy()).implode()).fill_null(False)
         gone = as_tensor(is_gone).nonzero()[:, 0]
     leaving = torch.isin(run.history.user, gone)
-    history, part, theirs = run.history[~leaving], run.part[~leaving], run.history[leaving]
+    history = run.history[~leaving]
+    part = run.part[~leaving]
+    theirs = run.history[leaving]
     if run.whole and not (part == RunPart.FITTED).any():
         raise InputError("That would forget every fitted user. Delete the run instead")
 
     # A POI that nobody else visited may be someone's home.
-    num_pois, places = len(run.ids.pois), run.places
+    num_pois = len(run.ids.pois)
+    positions = run.positions
     listed = as_tensor(run.venues["listed"])
     private = (history.visits(num_pois) == 0) & (theirs.visits(num_pois) > 0) & ~listed
     categories = theirs.category.unique().long()
     categories = categories[~torch.isin(categories, history.category)]
     if run.whole:
-        places = history.poi_positions(num_pois).where(
-            ((theirs.visits(num_pois) > 0) & ~listed)[:, None], places
+        positions = history.poi_positions(num_pois).where(
+            ((theirs.visits(num_pois) > 0) & ~listed)[:, None], positions
         )
     else:
         private &= run.visits == 0
         categories = categories[categories >= run.model.num_categories]
-    run = _without(replace(run, places=places, history=history, part=part), gone, private, categories)
+    run = _without(replace(run, positions=positions, history=history, part=part), gone, private, categories)
     if run.whole:
         run = replace(run, fitted_until=float(history.time[part == RunPart.FITTED].max()))
-        run = _recounted(run, run.model.num_users, run.model.num_pois)
+        run = recounted(run, run.model.num_users, run.model.num_pois)
     else:
         run = replace(run, model=rebuilt(run.model, run.device))
     run.model.forget(gone[gone < run.model.num_users].to(run.device))
@@ -116,7 +68,8 @@ def without_history(run: Run) -> Run:
 
     Users with a vector keep their ids.
     """
-    history, model = run.history, rebuilt(run.model, run.device)
+    history = run.history
+    model = rebuilt(run.model, run.device)
     listed = as_tensor(run.venues["listed"])
     private = (_distinct_users(history, history.poi, len(run.ids.pois)) == 1) & ~listed
     rare = _distinct_users(history, history.category.long(), len(run.ids.categories)) == 1
@@ -141,7 +94,7 @@ def without_history(run: Run) -> Run:
         run,
         model=model,
         ids=Ids(users, run.ids.pois[:size], run.ids.categories),
-        places=run.places[:size],
+        positions=run.positions[:size],
         personal=run.personal[:size],
         visits=run.visits.masked_fill(private, 0)[:size],
         venues=run.venues[:size],
@@ -165,19 +118,11 @@ def _without(run: Run, users: Tensor, is_private_poi: Tensor, categories: Tensor
     )
     # With a small set of users, a hash of their ids could confirm a guess at one.
     metrics = run.metrics | {"ids_hash": ids.digest}
-    places = run.places.masked_fill((is_private_poi | run.personal)[:, None], torch.nan)
+    positions = run.positions.masked_fill((is_private_poi | run.personal)[:, None], torch.nan)
     described = venues.without(
         run.venues, pl.Series(is_private_poi.numpy()), run.ids.categories.gather(categories.numpy())
     )
-    return replace(run, ids=ids, places=places, venues=described, metrics=metrics, erased=True)
-
-
-def _recounted(run: Run, num_users: int, num_pois: int) -> Run:
-    """The same weights in a new model of this size, which observes the fitted check-ins."""
-    fitted = run.history if (run.part == RunPart.FITTED).all() else run.history[run.part == RunPart.FITTED]
-    model = with_weights_of(run.model, num_users, num_pois)
-    model.observe(run.located(fitted))
-    return replace(run, model=model.to(run.device).eval(), visits=fitted.visits(len(run.ids.pois)))
+    return replace(run, ids=ids, positions=positions, venues=described, metrics=metrics, erased=True)
 
 
 def _blanked(ids: pl.Series, numbers: Tensor) -> pl.Series:

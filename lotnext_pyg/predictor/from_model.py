@@ -6,9 +6,9 @@ from lotnext_pyg.data import Stage
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.models import Model
 from lotnext_pyg.models.state import rebuilt
-from lotnext_pyg.predictor.experiment import Experiment
+from lotnext_pyg.predictor.fitting import Experiment
 from lotnext_pyg.predictor.prepared import Prepared
-from lotnext_pyg.predictor.run import Run
+from lotnext_pyg.predictor.run_state import Run
 from lotnext_pyg.training import Fit
 
 _ADVICE = "Make its layers in __init__, and keep all its state in parameters and buffers"
@@ -16,7 +16,8 @@ _ADVICE = "Make its layers in __init__, and keep all its state in parameters and
 
 def wrapped(model: Model, data: Prepared, stage: Stage, device: torch.device, epochs: int, seed: int) -> Run:
     """The run holds a copy of the model, made as opening a saved run would make it."""
-    split, stage = data.split, stage.to("cpu")
+    split = data.split
+    stage = stage.to("cpu")
     fitted_rows = [int(split.is_fitted(refit).sum()) for refit in (False, True)]
     if len(stage.fitted) not in fitted_rows or not stage.history.poi.equal(split.checkins.poi):
         raise InputError("The stage must be data.split.test or data.split.validation")
@@ -38,7 +39,8 @@ def wrapped(model: Model, data: Prepared, stage: Stage, device: torch.device, ep
 
 @torch.no_grad()
 def _scores_alike(model: Model, copy: Model, stage: Stage, device: torch.device) -> bool:
-    history, steps = stage.history.to(device), stage.history.steps[-8:].to(device)
+    history = stage.history.to(device)
+    steps = stage.history.steps[-8:].to(device)
     was_training = model.training
     own = model.eval().scores(history, steps).dense(slice(None))
     model.train(was_training)

@@ -20,7 +20,7 @@ from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model
 from lotnext_pyg.models.baselines.counting import Popular
 from lotnext_pyg.predictor.catalogue import Catalogue
-from lotnext_pyg.predictor.personal import find_personal, is_elsewhere, own_places
+from lotnext_pyg.predictor.personal_pois import find_personal, is_elsewhere, own_positions
 from lotnext_pyg.predictor.venues import described_by_checkins
 from lotnext_pyg.ragged import ranges
 
@@ -41,7 +41,7 @@ class Run:
     model: Model
     device: torch.device
     ids: Ids  # all that are known; the model's own come first
-    places: Tensor  # [POIs, 2]; NaN where unknown or personal
+    positions: Tensor  # [POIs, 2]; NaN where unknown or personal
     personal: Tensor  # [POIs] whether the place is each user's own, as for "home"
     visits: Tensor  # [POIs] fitted check-ins
     venues: pl.DataFrame  # a row for each POI; see `venues.SCHEMA`
@@ -71,8 +71,8 @@ class Run:
         if not self.venues["listed"].any():
             return checkins
         listed = as_tensor(self.venues["listed"])[checkins.poi, None]
-        places = self.places[checkins.poi]
-        return replace(checkins, position=places.where(listed & places.isfinite(), checkins.position))
+        positions = self.positions[checkins.poi]
+        return replace(checkins, position=positions.where(listed & positions.isfinite(), checkins.position))
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -80,7 +80,11 @@ class Run:
         size = len(self.ids.pois) if self.model.open_catalogue else self.model.num_pois
         visits = self.visits[:size].numpy()
         return Catalogue(
-            self.ids.pois[:size], self.places[:size], self.personal[:size].numpy(), visits, self.venues[:size]
+            self.ids.pois[:size],
+            self.positions[:size],
+            self.personal[:size].numpy(),
+            visits,
+            self.venues[:size],
         )
 
     @cached_property
@@ -107,7 +111,7 @@ class Run:
     def rows_of(self, users: Tensor) -> Tensor:
         """The rows of these distinct users, some of whom may be new."""
         users = users[users < len(self.ids.users)].sort().values
-        return torch.from_numpy(ranges(self.starts[users].numpy(), self.starts[users + 1].numpy())[0])
+        return ranges(self.starts[users], self.starts[users + 1])[0]
 
     @cached_property
     def categories(self) -> Tensor:
@@ -124,15 +128,15 @@ class Run:
         """Later check-ins, and this run with their users and POIs added. Its history stays as it is."""
         table = self.conformed(source)
         new, ids = self._numbered(table)
-        places, personal = self.places_with(new, ids)
+        positions, personal = self.positions_with(new, ids)
         venues = described_by_checkins(self.venues, table, ids.pois)
         visits = F.pad(self.visits, (0, len(ids.pois) - len(self.visits)))
-        run = replace(self, ids=ids, places=places, personal=personal, visits=visits, venues=venues)
+        run = replace(self, ids=ids, positions=positions, personal=personal, visits=visits, venues=venues)
         # Indexes that are still true are not built again for each request.
         vars(run)["starts"] = F.pad(
             self.starts, (0, len(ids.users) - len(self.ids.users)), value=len(self.history)
         )
-        if ids.pois is self.ids.pois and places is self.places and venues is self.venues:
+        if ids.pois is self.ids.pois and positions is self.positions and venues is self.venues:
             vars(run)["catalogue"] = self.catalogue
         return new, run
 
@@ -153,38 +157,41 @@ class Run:
     def _numbered(self, table: pl.DataFrame) -> tuple[Checkins, Ids]:
         ids = self.ids.extended(table)
         checkins, _ = encode(table, ids)
-        is_known = checkins.poi < len(self.places)
+        is_known = checkins.poi < len(self.positions)
         if "category" not in table and len(self.ids.categories) > 1:
             checkins.category[is_known] = self.categories[checkins.poi[is_known]]
         unplaced = checkins.position[:, 0].isnan() & is_known
         if unplaced.any():
-            places, personal = self.places_with(checkins, ids)
+            positions, personal = self.positions_with(checkins, ids)
             own = unplaced & personal[checkins.poi]
-            checkins.position[unplaced] = places[checkins.poi[unplaced]]
+            checkins.position[unplaced] = positions[checkins.poi[unplaced]]
             if own.any():
                 theirs, _ = self.history[self.rows_of(checkins.user[own].unique())].merged(checkins)
-                checkins.position[own] = own_places(theirs, personal, checkins.user[own], checkins.poi[own])
+                checkins.position[own] = own_positions(
+                    theirs, personal, checkins.user[own], checkins.poi[own]
+                )
         return checkins, ids
 
-    def places_with(self, new: Checkins, ids: Ids) -> tuple[Tensor, Tensor]:
-        """``places`` and ``personal``, with what ``new`` adds to them."""
-        places, personal = self.places, self.personal
-        if added := len(ids.pois) - len(places):
-            places = F.pad(places, (0, 0, 0, added), value=torch.nan)
+    def positions_with(self, new: Checkins, ids: Ids) -> tuple[Tensor, Tensor]:
+        """``positions`` and ``personal``, with what ``new`` adds to them."""
+        positions = self.positions
+        personal = self.personal
+        if added := len(ids.pois) - len(positions):
+            positions = F.pad(positions, (0, 0, 0, added), value=torch.nan)
             personal = F.pad(personal, (0, added))
-        moved = new.poi[is_elsewhere(new, places) & ~personal[new.poi]]
+        moved = new.poi[is_elsewhere(new, positions) & ~personal[new.poi]]
         if len(moved) and self.venues["listed"].any():  # the venue table's place stands
-            settled = as_tensor(self.venues["listed"]) & self.places[:, 0].isfinite()
+            settled = as_tensor(self.venues["listed"]) & self.positions[:, 0].isfinite()
             moved = moved[~F.pad(settled, (0, added))[moved]]
         if len(moved) == 0:
-            return places, personal
-        places = places.where(places.isfinite(), new.poi_positions(len(places)))
+            return positions, personal
+        positions = positions.where(positions.isfinite(), new.poi_positions(len(positions)))
         is_moved = torch.zeros_like(personal).index_fill_(0, moved, True)
         visits = new[is_moved[new.poi]]
-        if (moved < len(self.places)).any():  # a new POI has no earlier visit to look for
+        if (moved < len(self.positions)).any():  # a new POI has no earlier visit to look for
             visits, _ = self.history[is_moved[self.history.poi]].merged(visits)
-        personal = personal | find_personal(visits, ids.pois, places)
-        return places.masked_fill(personal[:, None], torch.nan), personal
+        personal = personal | find_personal(visits, ids.pois, positions)
+        return positions.masked_fill(personal[:, None], torch.nan), personal
 
 
 def known_numbers(values: Any, known: pl.Series) -> tuple[Tensor, pl.Series]:

@@ -16,7 +16,7 @@ from lotnext_pyg.models import Background, Scores, SparseScores
 from lotnext_pyg.predictor.catalogue import Catalogue
 from lotnext_pyg.predictor.eligibility import MASKED_AT_ONCE, Eligibility, Pairs
 from lotnext_pyg.predictor.position import log_likelihood, nearby_pois
-from lotnext_pyg.ragged import contains, positions_within
+from lotnext_pyg.ragged import contains, index_within
 
 _SHORTLIST = 256  # the most visited of the POIs that were asked about, which a model scores one by one
 _SHORTLIST_AROUND_USER = 16  # there, a model's own candidates are most of the answer
@@ -24,13 +24,15 @@ _SPARE = 256  # the most POIs that are fetched beyond k, to make up for those th
 _FOLLOWS_VISITS: WeakKeyDictionary[Background, bool] = WeakKeyDictionary()
 
 
-class Scored(NamedTuple):
+class Suggestions(NamedTuple):
+    """E pairs of a question and a POI, each with its score."""
+
     question: np.ndarray  # [E] in rising order
     poi: np.ndarray
     value: np.ndarray
 
-    def take(self, which: np.ndarray) -> "Scored":
-        return Scored(self.question[which], self.poi[which], self.value[which])
+    def take(self, which: np.ndarray) -> "Suggestions":
+        return Suggestions(self.question[which], self.poi[which], self.value[which])
 
 
 def best_pois(
@@ -39,7 +41,7 @@ def best_pois(
     ask: Callable[[Pairs | None], Scores],
     shortlists: bool,
     device: torch.device,
-) -> Scored:
+) -> Suggestions:
     """Each question's ``k`` best POIs in order, with their log probabilities.
 
     Args:
@@ -53,7 +55,7 @@ def best_pois(
     pairs = nearby_pois(eligible) if has_position else eligible.own_candidates()
     scores = ask((pairs or _shortlist(eligible)) if shortlists else None)
     if pairs is not None:
-        found = _scored(scores, pairs, device)
+        found = _of_pairs(scores, pairs, device)
     elif isinstance(scores, SparseScores) and _follows_visits(scores.background, eligible.catalogue):
         found = _among_sparse(scores, eligible, k)
     else:
@@ -72,7 +74,7 @@ def best_pois(
     found = found.take(
         np.lexsort((found.poi, distance, -eligible.catalogue.visits[found.poi], -found.value, found.question))
     )
-    found = found.take(positions_within(found.question) < k)
+    found = found.take(index_within(found.question) < k)
     return found._replace(value=found.value - log_total[found.question])
 
 
@@ -80,14 +82,17 @@ def _array(values: Tensor) -> np.ndarray:
     return values.cpu().double().numpy()
 
 
-def _scored(scores: Scores, pairs: Pairs, device: torch.device) -> Scored:
+def _of_pairs(scores: Scores, pairs: Pairs, device: torch.device) -> Suggestions:
     if len(pairs[0]) == 0:
-        return Scored(*pairs, np.empty(0))
-    return Scored(*pairs, _array(scores.of_pairs(*(torch.from_numpy(side).to(device) for side in pairs))))
+        return Suggestions(*pairs, np.empty(0))
+    return Suggestions(
+        *pairs, _array(scores.of_pairs(*(torch.from_numpy(side).to(device) for side in pairs)))
+    )
 
 
 def _shortlist(eligible: Eligibility) -> Pairs | None:
-    filters, count = eligible.filters, len(eligible.questions)
+    filters = eligible.filters
+    count = len(eligible.questions)
     if eligible.choices.is_narrow or filters.near is not None:
         size = _SHORTLIST
     elif filters.radius_km is not None or filters.new_only:
@@ -97,9 +102,9 @@ def _shortlist(eligible: Eligibility) -> Pairs | None:
     return eligible.most_visited(np.arange(count), np.full(count, size))
 
 
-def _kth_values(found: Scored, count: int, k: int) -> np.ndarray:
+def _kth_values(found: Suggestions, count: int, k: int) -> np.ndarray:
     """``[count]``: each question's kth highest value, or ``-inf`` if it has fewer."""
-    column = positions_within(found.question)
+    column = index_within(found.question)
     width = int(column.max(initial=0)) + 1
     if width < k:
         return np.full(count, -np.inf)
@@ -118,9 +123,9 @@ def _follows_visits(background: Background, catalogue: Catalogue) -> bool:
     return _FOLLOWS_VISITS[background]
 
 
-def _among_sparse(scores: SparseScores, eligible: Eligibility, k: int) -> Scored:
+def _among_sparse(scores: SparseScores, eligible: Eligibility, k: int) -> Suggestions:
     """The model's own candidates that pass, and the most visited others if those may not fill the top k."""
-    own = Scored(scores.step.cpu().numpy(), scores.poi.cpu().numpy(), _array(scores.value))
+    own = Suggestions(scores.step.cpu().numpy(), scores.poi.cpu().numpy(), _array(scores.value))
     own = own.take(eligible.passes(own.question, own.poi))
     highest = float(scores.background.values[int(eligible.catalogue.by_visits[0])])
     short = np.flatnonzero(_kth_values(own, scores.num_steps, k) <= highest)
@@ -130,22 +135,26 @@ def _among_sparse(scores: SparseScores, eligible: Eligibility, k: int) -> Scored
         short, k + np.bincount(own.question, minlength=scores.num_steps)[short]
     )
     is_other = ~contains(np.sort(own.question << 32 | own.poi), question << 32 | poi)
-    question, poi = question[is_other], poi[is_other]
+    question = question[is_other]
+    poi = poi[is_other]
     background = scores.background.values
     return _joined(
-        [own, Scored(question, poi, _array(background[torch.from_numpy(poi).to(background.device)]))]
+        [own, Suggestions(question, poi, _array(background[torch.from_numpy(poi).to(background.device)]))]
     )
 
 
-def _among_all(scores: Scores, eligible: Eligibility, k: int, device: torch.device) -> Scored:
+def _among_all(scores: Scores, eligible: Eligibility, k: int, device: torch.device) -> Suggestions:
     """Pairs that hold each question's top k, and all that tie with the last."""
-    count, size, allowed = len(eligible.questions), len(eligible.catalogue), eligible.choices.allowed
+    count = len(eligible.questions)
+    size = len(eligible.catalogue)
+    allowed = eligible.choices.allowed
     ruled_out = 0 if allowed is None else size - int(allowed.sum())
-    found, pending = [Scored(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))], np.arange(count)
+    found = [Suggestions(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
+    pending = np.arange(count)
     if eligible.reach_km is None and ruled_out <= _SPARE:
         spare = ruled_out + int(np.bincount(eligible.barred >> 32).max(initial=0))
         values, pois = scores.topk(min(size, k + 1 + min(spare, _SPARE)))
-        top = Scored(pending.repeat(pois.size(1)), pois.cpu().numpy().ravel(), _array(values).ravel())
+        top = Suggestions(pending.repeat(pois.size(1)), pois.cpu().numpy().ravel(), _array(values).ravel())
         top = top.take(eligible.passes(top.question, top.poi))
         is_done = (_kth_values(top, count, k) > _array(values[:, -1])) | (pois.size(1) == size)
         found.append(top.take(is_done[top.question]))
@@ -164,10 +173,12 @@ def _among_all(scores: Scores, eligible: Eligibility, k: int, device: torch.devi
         mask = torch.from_numpy(eligible.mask(questions, pool))
         values = values.where(mask, -torch.inf)
         row, column = np.nonzero(((values >= values.topk(min(k, len(pool))).values[:, -1:]) & mask).numpy())
-        found.append(Scored(questions[row], pool[column], values.numpy()[row, column].astype(np.float64)))
+        found.append(
+            Suggestions(questions[row], pool[column], values.numpy()[row, column].astype(np.float64))
+        )
     return _joined(found)
 
 
-def _joined(parts: list[Scored]) -> Scored:
-    whole = Scored(*map(np.concatenate, zip(*parts, strict=True)))
+def _joined(parts: list[Suggestions]) -> Suggestions:
+    whole = Suggestions(*map(np.concatenate, zip(*parts, strict=True)))
     return whole.take(np.argsort(whole.question, kind="stable"))

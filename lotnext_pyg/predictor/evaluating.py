@@ -20,17 +20,17 @@ from lotnext_pyg.io.encoding import Ids, decode
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model
 from lotnext_pyg.models.baselines.counting import Markov
-from lotnext_pyg.predictor.run import Run, RunPart
+from lotnext_pyg.predictor.run_state import Run, RunPart
 
 Ranker = Callable[[Model, Checkins, Tensor, bool], Tensor]
 
 
-class NothingToScoreError(InputError):
+class NoStepsError(InputError):
     """No check-in follows another of its user."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scored:
+class Evaluation:
     """A run's figures on some steps. Each is worked out when it is first read.
 
     Args:
@@ -136,14 +136,14 @@ class Scored:
         )
 
 
-def held_out(run: Run, with_time: bool = False, limited_history: bool = False) -> Scored:
+def held_out(run: Run, with_time: bool = False, limited_history: bool = False) -> Evaluation:
     """The steps of the test part."""
     if limited_history:
         require_trips(run.metrics["protocol"])
     steps = run.history.steps[run.part[run.history.steps + 1] == RunPart.TEST]
     if limited_history and "limited_history" not in run.metrics:
         raise InputError("This run is from release 0.1.0, and does not record its trips. Fit it again")
-    return Scored(
+    return Evaluation(
         run=run,
         history=run.history,
         ids=run.ids,
@@ -153,7 +153,7 @@ def held_out(run: Run, with_time: bool = False, limited_history: bool = False) -
     )
 
 
-def later(run: Run, source: Source, with_time: bool = False) -> Scored:
+def later(run: Run, source: Source, with_time: bool = False) -> Evaluation:
     """Each of these check-ins as a target, after all that is known of its user before it."""
     new, ids = run.read(source)
     is_early = _is_early(run, new, ids)
@@ -169,10 +169,8 @@ def later(run: Run, source: Source, with_time: bool = False) -> Scored:
     history, _ = run.history[run.rows_of(new.user.unique())].merged(new)
     steps = history.steps[_among(history, new)[history.steps + 1]]
     if len(steps) == 0:
-        raise NothingToScoreError(
-            "Nothing to score: each of these check-ins is the first that is known of its user"
-        )
-    return Scored(run=run, history=history, ids=ids, steps=steps, with_time=with_time, left_out=left_out)
+        raise NoStepsError("Nothing to score: each of these check-ins is the first that is known of its user")
+    return Evaluation(run=run, history=history, ids=ids, steps=steps, with_time=with_time, left_out=left_out)
 
 
 def _is_early(run: Run, new: Checkins, ids: Ids) -> Tensor:

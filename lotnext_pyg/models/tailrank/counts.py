@@ -4,7 +4,7 @@ An event goes from a POI to a number, whose meaning depends on its kind. Events 
 everyone and once for each user, so that a count is the gap between two binary searches.
 """
 
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,12 +13,25 @@ from torch import Tensor
 from lotnext_pyg.data import Checkins
 from lotnext_pyg.jit import inner
 
-if TYPE_CHECKING:
-    from lotnext_pyg.models.tailrank.crowd import Counts
-
 HOUR, MOVE = range(2)  # a visit and its hour of the day; a move and the POI that it led to
 ANY = 1 << 32  # above every number; a key is poi * ANY + number
 NOBODY = -1  # in place of a user who is known to have no share of a count, which saves a search
+
+
+class Counts(NamedTuple):
+    """What the U fitted users did at the P POIs, as arrays that kernels can read."""
+
+    starts: np.ndarray  # [kinds, P + 1] into `numbers`
+    numbers: np.ndarray
+    own_starts: np.ndarray  # [kinds, U + 1] into `own_keys`
+    own_keys: np.ndarray
+    visitors: np.ndarray  # [P]
+    place: np.ndarray  # [P, 3] where each POI was first seen
+    successor_starts: np.ndarray  # [P + 1]
+    successors: np.ndarray  # each POI's distinct next POIs, by falling count and then rising distance
+    popular: np.ndarray  # the visited POIs, by falling count
+    sample_starts: np.ndarray  # [P + 1]
+    samples: np.ndarray  # [S, 4] newest first
 
 
 def starts_of(labels: Tensor, count: int) -> Tensor:
@@ -26,13 +39,15 @@ def starts_of(labels: Tensor, count: int) -> Tensor:
     return torch.cat([labels.new_zeros(1), labels.bincount(minlength=count).cumsum(0)])
 
 
-def tally_events(fitted: Checkins, num_pois: int) -> dict[str, Tensor]:
+def count_events(fitted: Checkins, num_pois: int) -> dict[str, Tensor]:
+    """The first four arrays of ``Counts``, by name."""
     moves = fitted.steps
     events = {HOUR: (fitted.rows, fitted.hour_of_week % 24), MOVE: (moves, fitted.poi[moves + 1])}
     columns: dict[str, list[Tensor]] = {"starts": [], "numbers": [], "own_starts": [], "own_keys": []}
     offset = 0
     for rows, numbers in events.values():
-        poi, own_starts = fitted.poi[rows], starts_of(fitted.user[rows], fitted.num_users)
+        poi = fitted.poi[rows]
+        own_starts = starts_of(fitted.user[rows], fitted.num_users)
         keys = (poi * ANY).add_(numbers)
         columns["starts"].append(offset + starts_of(poi, num_pois))
         columns["numbers"].append(torch.from_numpy(np.sort(keys.numpy()).astype(np.int32)))  # the low half
@@ -68,28 +83,29 @@ def _between(values: np.ndarray, start: int, stop: int, low: int, high: int) -> 
 
 
 @inner
-def by_user(crowd: "Counts", user: int, kind: int, poi: int, low: int, high: int) -> int:
+def by_user(crowd: Counts, user: int, kind: int, poi: int, low: int, high: int) -> int:
     """The user's own fitted events from ``poi`` to a number in ``[low, high)``. Only ever subtract this."""
     if user == NOBODY or user + 1 >= crowd.own_starts.shape[1]:
         return 0
-    start, stop = crowd.own_starts[kind, user], crowd.own_starts[kind, user + 1]
+    start = crowd.own_starts[kind, user]
+    stop = crowd.own_starts[kind, user + 1]
     return _between(crowd.own_keys, start, stop, poi * ANY + low, poi * ANY + high)
 
 
 @inner
-def by_all(crowd: "Counts", kind: int, poi: int) -> int:
+def by_all(crowd: Counts, kind: int, poi: int) -> int:
     """Everyone's fitted events from ``poi``."""
     return crowd.starts[kind, poi + 1] - crowd.starts[kind, poi] if poi + 1 < crowd.starts.shape[1] else 0
 
 
 @inner
-def all_by_others(crowd: "Counts", user: int, kind: int, poi: int) -> int:
+def all_by_others(crowd: Counts, user: int, kind: int, poi: int) -> int:
     """Other users' fitted events from ``poi``."""
     return by_all(crowd, kind, poi) - by_user(crowd, user, kind, poi, 0, ANY)
 
 
 @inner
-def by_others(crowd: "Counts", user: int, kind: int, poi: int, low: int, high: int) -> int:
+def by_others(crowd: Counts, user: int, kind: int, poi: int, low: int, high: int) -> int:
     """Those of them to a number in ``[low, high)``."""
     if poi + 1 >= crowd.starts.shape[1]:
         return 0
@@ -98,7 +114,7 @@ def by_others(crowd: "Counts", user: int, kind: int, poi: int, low: int, high: i
 
 
 @inner
-def others_in_hours(crowd: "Counts", user: int, poi: int, first: int, count: int) -> int:
+def others_in_hours(crowd: Counts, user: int, poi: int, first: int, count: int) -> int:
     """Other users' fitted visits in ``count`` hours of the day, which may pass midnight."""
     visits = 0
     while count > 0:

@@ -11,12 +11,12 @@ from lotnext_pyg.io.scatter import is_own_label, personal_pois
 _SAME_DEGREES = 1e-4  # about 10 m
 
 
-def find_personal(checkins: Checkins, pois: pl.Series, places: Tensor) -> Tensor:
-    """``[POIs]``: which are personal. ``places`` is where each POI was first seen, ``[POIs, 2]``."""
+def find_personal(checkins: Checkins, pois: pl.Series, positions: Tensor) -> Tensor:
+    """``[POIs]``: which are personal. ``positions`` is where each POI was first seen, ``[POIs, 2]``."""
     doubtful = checkins.visits(len(pois)) > 0
     labels = pois.filter(doubtful.numpy())
     doubtful[doubtful.clone()] = as_tensor(pl.select(is_own_label(pl.lit(labels))).to_series())
-    doubtful[checkins.poi[is_elsewhere(checkins, places)]] = True
+    doubtful[checkins.poi[is_elsewhere(checkins, positions)]] = True
     rows = checkins[doubtful[checkins.poi] & checkins.position[:, 0].isfinite()]
     lat, lon = rows.position.T.contiguous().numpy()
     table = pl.DataFrame(
@@ -26,13 +26,13 @@ def find_personal(checkins: Checkins, pois: pl.Series, places: Tensor) -> Tensor
     return torch.zeros_like(doubtful).index_fill_(0, found, True)
 
 
-def is_elsewhere(checkins: Checkins, places: Tensor) -> Tensor:
-    """``[M]``: whether a row has a position, and ``places`` does not have its POI there."""
-    agrees = (places[checkins.poi].sub_(checkins.position).abs_() < _SAME_DEGREES).all(1)
+def is_elsewhere(checkins: Checkins, positions: Tensor) -> Tensor:
+    """``[M]``: whether a row has a position, and ``positions`` does not have its POI there."""
+    agrees = (positions[checkins.poi].sub_(checkins.position).abs_() < _SAME_DEGREES).all(1)
     return checkins.position[:, 0].isfinite() & ~agrees
 
 
-def own_places(checkins: Checkins, personal: Tensor, user: Tensor, poi: Tensor) -> Tensor:
+def own_positions(checkins: Checkins, personal: Tensor, user: Tensor, poi: Tensor) -> Tensor:
     """``[N, 2]``: where each user last was at that personal POI; NaN if they never were."""
     rows = checkins[personal[checkins.poi] & checkins.position[:, 0].isfinite()]
     if len(rows) == 0:
@@ -43,7 +43,7 @@ def own_places(checkins: Checkins, personal: Tensor, user: Tensor, poi: Tensor) 
     return rows.position[order[last]].where((keys[last] == wanted)[:, None], torch.nan)
 
 
-def without_borrowed_places(checkins: Checkins, pois: Tensor) -> Checkins:
+def without_borrowed_positions(checkins: Checkins, pois: Tensor) -> Checkins:
     """Clear the positions that were filled in from the first visitor of these POIs, a ``[POIs]`` mask."""
     rows = checkins.rows[pois[checkins.poi] & checkins.position[:, 0].isfinite()]
     position = checkins.position.clone()

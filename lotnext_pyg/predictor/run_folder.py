@@ -13,7 +13,7 @@ import torch
 from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.files import remove_scratch
 from lotnext_pyg.models import Model
-from lotnext_pyg.predictor.run import Run
+from lotnext_pyg.predictor.atomic_files import CHECKSUMS, Store
 from lotnext_pyg.predictor.run_files import (
     CONFIG,
     PRIVATE,
@@ -23,7 +23,7 @@ from lotnext_pyg.predictor.run_files import (
     run_from_files,
     run_to_files,
 )
-from lotnext_pyg.predictor.store import CHECKSUMS, Store
+from lotnext_pyg.predictor.run_state import Run
 from lotnext_pyg.training.checkpoints import CHECKPOINT
 
 REPORT = "report.html"

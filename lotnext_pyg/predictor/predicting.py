@@ -22,9 +22,9 @@ from lotnext_pyg.predictor.catalogue import Catalogue
 from lotnext_pyg.predictor.eligibility import Eligibility, Pairs
 from lotnext_pyg.predictor.filters import Choices, Filters
 from lotnext_pyg.predictor.questions import Asking, Questions, as_datetimes, asked_times, require_later
-from lotnext_pyg.predictor.ranking import best_pois
-from lotnext_pyg.predictor.run import Run
-from lotnext_pyg.ragged import positions_within
+from lotnext_pyg.predictor.run_state import Run
+from lotnext_pyg.predictor.top_pois import best_pois
+from lotnext_pyg.ragged import index_within
 from lotnext_pyg.training.distributed import from_all, process
 
 _NO_HISTORY = "no check-in of this user is known, so the most visited places come first"
@@ -34,7 +34,7 @@ class _Answers(NamedTuple):
     question: np.ndarray  # [E]; each question's rows are adjacent, and best first
     poi: np.ndarray
     log_probability: np.ndarray
-    place: np.ndarray  # [E, 2]
+    position: np.ndarray  # [E, 2]
     evidence: np.ndarray  # [E] text, or empty if it is not wanted
 
 
@@ -63,7 +63,8 @@ def suggest(
     choices = Choices.of(filters, run.catalogue, names)
 
     if new is None:
-        history, on_device = run.located_history, run.on_device
+        history = run.located_history
+        on_device = run.on_device
         start, stop = (run.starts.numpy()[np.minimum(user + end, known_users)] for end in (0, 1))
     else:
         history = run.located(run.history[run.rows_of(torch.from_numpy(np.unique(user)))].merged(new)[0])
@@ -72,10 +73,8 @@ def suggest(
     time, offset = asked_times(
         at, history, np.where(stop > start, stop - 1, -1), run.times, run.remembered.timezone
     )
-    position, accuracy = (
-        np.broadcast_to(position, (len(user), 2)).copy(),
-        np.broadcast_to(accuracy, len(user)),
-    )
+    position = np.broadcast_to(position, (len(user), 2)).copy()
+    accuracy = np.broadcast_to(accuracy, len(user))
     questions = Questions(user, start, stop, time, offset, position, accuracy)
     if at is not None:
         require_later(questions, history, names, run.times.zone)
@@ -127,7 +126,9 @@ class _Request:
     def check(self, questions: Questions, names: pl.Series) -> None:
         """Say why some questions will get no answer, or a poor one."""
         has_position = np.isfinite(questions.position[:, 0])
-        if (self.filters.radius_km is not None or has_position.any()) and not self.run.catalogue.has_places:
+        if (
+            self.filters.radius_km is not None or has_position.any()
+        ) and not self.run.catalogue.has_positions:
             raise InputError(
                 "A radius needs coordinates, as does a position, and no POI of this run has any. "
                 "Leave it out, or train with lat and lon columns, or with --pois"
@@ -148,8 +149,8 @@ class _Request:
                 warnings.warn(message, InputWarning, 5)
 
     def _count_unplaced(self, questions: Questions) -> int:
-        places = self.history.position.numpy()
-        if (questions.stop > questions.start).all() and np.isfinite(places[questions.stop - 1]).all():
+        positions = self.history.position.numpy()
+        if (questions.stop > questions.start).all() and np.isfinite(positions[questions.stop - 1]).all():
             return 0
         return int(np.isnan(self._eligibility(questions).whereabouts[:, 0]).sum())
 
@@ -175,7 +176,8 @@ class _Request:
                 yield found._replace(question=alike[part][found.question])
 
     def _answer(self, questions: Questions, sizes: BatchSizes) -> _Answers:
-        run, eligible = self.run, self._eligibility(questions)
+        run = self.run
+        eligible = self._eligibility(questions)
         has_history = questions.stop[0] > questions.start[0]
         model: Model = run.model if has_history else run.popular
         query = Query(self.on_device, self._tensor(questions.stop - 1))
@@ -187,7 +189,9 @@ class _Request:
         def about(pairs: Pairs | None) -> Query:
             if pairs is None:
                 return query
-            return replace(query, shortlist=Shortlist(*map(self._tensor, (*pairs, eligible.places(*pairs)))))
+            return replace(
+                query, shortlist=Shortlist(*map(self._tensor, (*pairs, eligible.positions(*pairs))))
+            )
 
         def ask(pairs: Pairs | None) -> Scores:
             scores = answers(model, about(pairs))
@@ -199,7 +203,7 @@ class _Request:
         if self.explain:
             evidence = model.explain(about((question, poi))) if has_history else [_NO_HISTORY] * len(poi)
         return _Answers(
-            question, poi, log_probability, eligible.places(question, poi), np.array(evidence, object)
+            question, poi, log_probability, eligible.positions(question, poi), np.array(evidence, object)
         )
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
@@ -220,11 +224,11 @@ def _columns(
 ) -> dict[str, Any]:
     columns = {
         "user": names[user[found.question]],
-        "rank": positions_within(found.question) + 1,
+        "rank": index_within(found.question) + 1,
         "poi": catalogue.ids[found.poi],
         "probability": np.exp(found.log_probability),
-        "lat": pl.Series(found.place[:, 0], nan_to_null=True),
-        "lon": pl.Series(found.place[:, 1], nan_to_null=True),
+        "lat": pl.Series(found.position[:, 0], nan_to_null=True),
+        "lon": pl.Series(found.position[:, 1], nan_to_null=True),
         "known_user": user[found.question] < known_users,
     }
     return columns | {texts.name: texts[found.poi] for texts in catalogue.descriptions}

@@ -25,6 +25,8 @@ _READS_TO_CONDEMN = 3  # a run may have been replaced, and put back, during one 
 
 @dataclass(frozen=True)
 class Store:
+    """The files with these names in a folder."""
+
     folder: Path
     names: tuple[str, ...]  # every file that may be ours
     private: tuple[str, ...]  # those that are made for their owner alone
@@ -52,14 +54,16 @@ class Store:
         if any(self._pending(name).exists() for name in (*self.names, CHECKSUMS)):
             with suppress(Timeout, OSError), self.locked(wait=False):
                 pass
-        failures, listing = 0, self.listing()
+        failures = 0
+        listing = self.listing()
         while True:
             expected = _parsed(listing)
             files = {name: self._matching(name, expected[name]) for name in self.names if name in expected}
             bad = [name for name, content in files.items() if content is None] if files else [CHECKSUMS]
             if not bad:
                 return {name: content for name, content in files.items() if content is not None}, listing
-            before, listing = listing, self.listing()
+            before = listing
+            listing = self.listing()
             failures = failures + 1 if listing == before else 0
             if failures == _READS_TO_CONDEMN:
                 raise InputError(
@@ -98,7 +102,8 @@ class Store:
         return listing
 
     def _stage(self, name: str, content: bytes) -> None:
-        final, pending = self.folder / name, self._pending(name)
+        final = self.folder / name
+        pending = self._pending(name)
         if not final.parent.exists():
             only_private = all(
                 one in self.private for one in self.names if (self.folder / one).parent == final.parent
@@ -114,7 +119,8 @@ class Store:
         """Finish a write that has taken effect, or undo one that has not."""
         expected = _parsed(self.listing())
         for name in self.names:
-            final, pending = self.folder / name, self._pending(name)
+            final = self.folder / name
+            pending = self._pending(name)
             if (content := _read(pending)) is None:
                 continue
             if _checksum(content) == expected.get(name):

@@ -12,13 +12,14 @@ import lotnext_pyg
 from lotnext_pyg.data.trips import require_trips
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.models import Model, Settings, model_name
-from lotnext_pyg.predictor.changes import with_venues, without_history
-from lotnext_pyg.predictor.folder import RunFolder
-from lotnext_pyg.predictor.personal import find_personal
+from lotnext_pyg.predictor.evaluating import Evaluation, held_out
+from lotnext_pyg.predictor.forgetting import without_history
+from lotnext_pyg.predictor.personal_pois import find_personal
 from lotnext_pyg.predictor.prepared import Prepared
-from lotnext_pyg.predictor.run import Run, RunPart
 from lotnext_pyg.predictor.run_files import METRICS, run_from_files
-from lotnext_pyg.predictor.scoring import Scored, held_out
+from lotnext_pyg.predictor.run_folder import RunFolder
+from lotnext_pyg.predictor.run_state import Run, RunPart
+from lotnext_pyg.predictor.updating import with_venues
 from lotnext_pyg.training import Callback, Fit, fit
 from lotnext_pyg.training.checkpoints import Checkpoints, require_same
 from lotnext_pyg.training.distributed import on_writer, shared_ranks
@@ -28,7 +29,7 @@ class Outcome(NamedTuple):
     """What an experiment gives."""
 
     run: Run
-    test: Scored
+    test: Evaluation
     revision: bytes = b""  # of the folder that it was saved in
 
 
@@ -130,7 +131,7 @@ class Experiment:
             require_same({"ids_hash": None}, self.identity, out)
         return Outcome(run, self._test_of(run), revision)
 
-    def _test_of(self, run: Run) -> Scored:
+    def _test_of(self, run: Run) -> Evaluation:
         test = held_out(run, self.with_time, self.limited_history)
         return replace(test, ranker=shared_ranks, top=self.top)
 
@@ -144,14 +145,14 @@ class Experiment:
             part[split.opens_trip] = RunPart.TRIP_START
         part[split.is_fitted(self.refit)] = RunPart.FITTED
         part[split.is_tested(self.refit)] = RunPart.TEST
-        places = fitted.poi_positions(len(ids.pois))
-        places = places.where(places.isfinite(), split.checkins.poi_positions(len(ids.pois)))
-        personal = find_personal(split.checkins, ids.pois, places)
+        positions = fitted.poi_positions(len(ids.pois))
+        positions = positions.where(positions.isfinite(), split.checkins.poi_positions(len(ids.pois)))
+        personal = find_personal(split.checkins, ids.pois, positions)
         run = Run(
             model=trained.model,
             device=self.device,
             ids=ids,
-            places=places.masked_fill(personal[:, None], torch.nan),
+            positions=positions.masked_fill(personal[:, None], torch.nan),
             personal=personal,
             visits=fitted.visits(len(ids.pois)),
             venues=self.data.venues,
