@@ -5,6 +5,7 @@ The targets are for gowalla-nyc and foursquare-nyc.
 
 import argparse
 import math
+import sys
 from pathlib import Path
 from statistics import mean
 
@@ -49,6 +50,11 @@ def figures(predictor: NextPOI) -> dict[str, float]:
             results.best_probability[:, 0], results.best[:, 0] == evaluation.history.poi[evaluation.steps + 1]
         )
         errors = [abs(band.predicted - band.observed) for band in bands if band.size >= WELL_FILLED]
+        print(
+            "  bands:",
+            *(f"{band.size} {band.predicted:.3f}/{band.observed:.3f};" for band in bands),
+            file=sys.stderr,
+        )
         own = {f"Acc@{k}": test[f"acc@{k}"] for k in (1, 5, 10)} | {
             "MRR": test["mrr"],
             "rare Acc@1": test["rare"]["acc@1"] or 0,

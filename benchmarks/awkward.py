@@ -60,7 +60,8 @@ def run(targets: Targets) -> None:
                 taken = seconds(name, table.sort("time", maintain_order=True))
                 worst = max(taken, key=lambda label: taken[label] / max(usual[label], _FLOOR))
                 targets.figure(f"{name}, {case}: all five calls, s", sum(taken.values()))
-                targets.figure(
+                targets.under(
                     f"{name}, {case}: the worst, {worst}, times as long",
                     taken[worst] / max(usual[worst], _FLOOR),
+                    5,
                 )

@@ -118,10 +118,17 @@ def time_training(targets: Targets, device: torch.device, size: tuple[int, int, 
 
 def run_example(targets: Targets, device: torch.device) -> None:
     """The training loop of examples/train_gowalla.py."""
-    train = runpy.run_path(str(EXAMPLE))["train"]
+    example = runpy.run_path(str(EXAMPLE))
     stage = random_split(40, 2000, 150).test
-    first, last = (evaluate(train(stage, epochs, 0, device)[0], stage.to(device))["mrr"] for epochs in (1, 8))
-    targets.at_least("the example's loop: MRR after 8 epochs, over that after 1", last / first, 1.1)
+
+    def mrr_after(epochs: int) -> float:
+        model = example["new_model"](stage, 0, device)
+        example["train"](model, [stage.fitted] * epochs)
+        return evaluate(model, stage.to(device))["mrr"]
+
+    targets.at_least(
+        "the example's loop: MRR after 8 epochs, over that after 1", mrr_after(8) / mrr_after(1), 1.1
+    )
 
 
 def main() -> None:

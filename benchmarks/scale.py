@@ -18,11 +18,12 @@ LARGE = replace(SMALL, users=80_000, pois=1_000_000, checkins=20_000_000)
 
 def run(targets: Targets) -> None:
     seconds = []
-    for preset in (SMALL, replace(SMALL, pois=LARGE.pois)):
+    for preset in (SMALL, LARGE):  # check-ins grow with the POIs, or each step would have less to count
         stage = split_table(simulate(preset), "paper")[0].test
         seconds.append(step_seconds(Trainer(TailRank, TailRankSettings(), stage, torch.device("cpu"), 0))[0])
         targets.figure(f"a TailRank step with {preset.pois:,} POIs, ms", 1e3 * seconds[-1])
-    targets.under("a step with 10 times the POIs, times as long", seconds[1] / seconds[0], 1.2)
+    del stage
+    targets.under("a step with 10 times the POIs and check-ins, times as long", seconds[1] / seconds[0], 1.2)
 
     costs = []
     for preset in (SMALL, LARGE):

@@ -107,7 +107,7 @@ def pretrain(cities: list[Checkins], channels: int, steps: int, start: Path | No
         [gather_evidence(query, view.model.crowd) for query, view in zip(queries, pool, strict=True)]
     )
 
-    # Otherwise the second stage begins as noise, and the quickest cure is to switch its units off for good.
+    # Otherwise the second stage begins as noise.
     torch.nn.init.zeros_(model.network.summary[2].weight)
     if start:
         model.network.load_state_dict(load_file(start))
@@ -133,7 +133,7 @@ def make_optimizers(network: CandidateNetwork, rate: float) -> list[torch.optim.
     first_stage = [values for name, values in network.named_parameters() if not name.startswith("summary")]
     matrices = [values for values in first_stage if values.dim() == 2 and len(values) > 1]
     others = [values for values in first_stage if values.dim() == 1 or len(values) == 1]
-    # The second stage's inputs are large, so at the others' rate its ReLUs die.
+    # The second stage's inputs are large, so it takes a lower rate.
     groups = [{"params": others}, {"params": network.summary.parameters(), "lr": 0.0005}]
     return [Muon(matrices, 0.01 * rate, 0.03), torch.optim.AdamW(groups, 0.005 * rate, weight_decay=0.0)]
 

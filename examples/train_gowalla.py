@@ -6,19 +6,21 @@ checkins-gowalla.txt and checkins-4sq.txt.
 
 import argparse
 import sys
+from copy import deepcopy
 
 import torch
 
 from lotnext_pyg import LoTNext
-from lotnext_pyg.data import Stage, WindowLoader, transition_graph, user_poi_graph
+from lotnext_pyg.data import Checkins, Split, Stage, WindowLoader, transition_graph, user_poi_graph
 from lotnext_pyg.errors import reported
 from lotnext_pyg.evaluation import evaluate
+from lotnext_pyg.models import copy_parameters
 from lotnext_pyg.report import PAPER_TABLE_1, metrics_table, statistics_table
-from lotnext_pyg.training import WeightAverage, choose_device, track
+from lotnext_pyg.training import WeightAverage, choose_device, choose_ranking_settings, track
 
 
-def train(stage: Stage, epochs: int | None, seed: int, device: torch.device) -> tuple[LoTNext, int]:
-    """Fit ``epochs`` epochs; with ``None``, go on until the stage's MRR stops rising."""
+def new_model(stage: Stage, seed: int, device: torch.device) -> LoTNext:
+    """An untrained model, on the two graphs of the stage's fitted check-ins."""
     torch.manual_seed(seed)
     visits = user_poi_graph(stage.fitted, stage.num_pois)  # bipartite, and pruned by LongTailDenoiseConv
     moves = transition_graph(stage.fitted, stage.num_pois)  # directed
@@ -26,15 +28,22 @@ def train(stage: Stage, epochs: int | None, seed: int, device: torch.device) -> 
 
     model = LoTNext(stage.fitted.num_users, stage.num_pois)
     model.set_graphs(visits, moves)
-    model.to(device)
+    model.pretrain(stage.fitted)
+    return model.to(device)
+
+
+def train(model: LoTNext, epochs: list[Checkins], validation: Stage | None = None) -> int:
+    """Train on each epoch's check-ins, or until the validation MRR stops rising. Returns the epoch kept."""
+    device = model.poi_head.weight.device
     settings = model.settings
-    loader = WindowLoader(stage.fitted, settings.window)
-    optimizer = torch.optim.AdamW(model.parameters(), settings.learning_rate, weight_decay=0, fused=True)
+    optimizer = model.optimizer()  # AdamW
+    scheduler = model.scheduler(optimizer)
     average = WeightAverage(model)
 
-    best_mrr = 0.0
-    best_epoch = 1
-    for epoch in range(1, (epochs or settings.max_epochs) + 1):
+    mrrs = []
+    last_gain = 0
+    for epoch, checkins in enumerate(epochs, 1):
+        loader = WindowLoader(checkins, settings.window)
         for batch in track(loader, f"Epoch {epoch}"):
             batch = batch.to(device)
             optimizer.zero_grad()
@@ -43,22 +52,45 @@ def train(stage: Stage, epochs: int | None, seed: int, device: torch.device) -> 
             loss.backward()
             optimizer.step()
             average.update(span=len(loader))
+        scheduler.step()
+        if validation is None:
+            continue
 
-        if epochs is None:
-            with average.applied():
-                mrr = evaluate(model, stage.to(device))["mrr"]
-            print(f"Epoch {epoch}: validation MRR {mrr:.4f}", file=sys.stderr)
-            if mrr > best_mrr:
-                best_mrr = mrr
-                best_epoch = epoch
-            elif epoch - best_epoch >= settings.patience:
-                break
-    average.apply()
-    return model, epochs or best_epoch
+        with average.applied():
+            mrrs.append(evaluate(model, validation.to(device))["mrr"])
+            if mrrs[-1] > max(mrrs[:-1], default=-1):
+                best_weights = deepcopy(model.state_dict())
+        print(f"Epoch {epoch}: validation MRR {mrrs[-1]:.4f}", file=sys.stderr)
+        if epoch == 1 or mrrs[-1] > (1 + settings.min_gain) * mrrs[last_gain - 1]:
+            last_gain = epoch
+        if epoch - last_gain == settings.patience:
+            break
+
+    if validation is None:
+        average.apply()
+        return len(epochs)
+    model.load_state_dict(best_weights)
+    return 1 + mrrs.index(max(mrrs))
+
+
+def select_and_refit(split: Split, seed: int, device: torch.device) -> tuple[LoTNext, int]:
+    """Choose the epochs and the tail boost on validation, then take in the validation part too."""
+    stage = split.validation
+    selected = new_model(stage, seed, device)
+    epochs = train(selected, [stage.fitted] * selected.settings.max_epochs, validation=stage)
+    choose_ranking_settings(selected, stage.to(device))
+
+    stage = split.test
+    model = new_model(stage, seed, device)
+    copy_parameters(selected.state_dict(), model)
+    model.settings = selected.settings
+    model.is_refitting = True
+    train(model, stage.narrowing(model.settings.refit_epochs))
+    return model, epochs
 
 
 def main() -> None:
-    # Only reading and saving need polars. The loop above runs on tensors alone.
+    # Only reading and saving need polars. The loops above run on tensors alone.
     from lotnext_pyg import NextPOI, prepare
     from lotnext_pyg.datasets import Gowalla
 
@@ -83,12 +115,17 @@ def main() -> None:
         data = prepare(args.data, "paper")
     print(statistics_table({"This data": data.statistics(), **PAPER_TABLE_1}), flush=True)
 
-    # Validation chooses the number of epochs, a new model is fitted on both parts, and test is read once.
-    epochs = args.epochs or train(data.split.validation, None, args.seed, device)[1]
-    stage = data.split.test
-    model, _ = train(stage, epochs, args.seed, device)
+    epochs = args.epochs
+    if epochs is None:
+        model, epochs = select_and_refit(data.split, args.seed, device)
+    else:
+        stage = data.split.test
+        model = new_model(stage, args.seed, device)
+        train(model, [stage.fitted] * epochs)
 
-    predictor = NextPOI.from_model(model, data, stage, epochs=epochs, seed=args.seed)
+    predictor = NextPOI.from_model(
+        model, data, data.split.test, epochs=epochs, seed=args.seed
+    )  # tests it once
     print(f"\nProtocol paper, {epochs} epochs on {device}")
     print(metrics_table({"lotnext": predictor.metrics["test"], "markov": predictor.metrics["markov"]}))
     if args.out:

@@ -84,3 +84,21 @@ def test_pretraining_on_any_folder(example, village, tmp_path):
     popular = NextPOI("popular").fit(village).metrics["test"]["mrr"]
     assert float(re.search(r"second: validation MRR (0\.\d+)", out)[1]) > popular
     CandidateNetwork(16).load_state_dict(load_file(tmp_path / "weights"))
+
+
+def test_the_published_benchmark(example, village, tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    (tmp_path / "split").mkdir()
+    parts = {"train": village[:1400], "val": village[1400:1600], "test": village[1600:]}
+    for name, rows in parts.items():
+        rows.write_csv(tmp_path / f"split/{name}.csv")
+    options = "--out", tmp_path / "out", "--models", "personal", "--seeds", 1
+    with pytest.raises(SystemExit, match="False"):
+        example("../benchmarks/published.py", tmp_path / "split", *options)
+    plain, told, limited, both = capsys.readouterr().out.split("\n## ")[1:]
+    model = NextPOI("personal").fit(
+        parts["train"], "trajectory", validation=parts["val"], test=parts["test"], refit=False
+    )
+    assert f"] | {model.evaluate()['mrr']:.4f} [" in plain
+    assert f"] | {model.evaluate(limited_history=True)['mrr']:.4f} [" in limited
+    assert "personal" not in told + both  # it cannot use the time

@@ -47,12 +47,22 @@ class Stage:
     steps: Tensor
     forecasts: bool = True
 
-    def latest_fitted(self, share: float) -> Checkins:
-        """This share of the fitted check-ins: the last by the calendar, or else each user's last."""
+    def narrowing(self, epochs: int) -> list[Checkins]:
+        """What each epoch of a final fit reads: all the fitted check-ins, then the latest half, then quarter.
+
+        Each gets a third of the epochs. The latest are the ones that the selected weights have not seen.
+        """
+        parts = [self.fitted, self._latest_fitted(0.5), self._latest_fitted(0.25)]
+        return [parts[len(parts) * epoch // epochs] for epoch in range(epochs)]
+
+    def _latest_fitted(self, share: float) -> Checkins:
+        """The last by the calendar, or else each user's last; but all, if those would make no step."""
         fitted = self.fitted
         if self.forecasts:
-            return fitted[fitted.time >= fitted.time.kthvalue(1 + int((1 - share) * len(fitted))).values]
-        return fitted[fitted.last_row - fitted.rows <= share * (fitted.last_row - fitted.first_row)]
+            latest = fitted[fitted.time >= fitted.time.kthvalue(1 + int((1 - share) * len(fitted))).values]
+        else:
+            latest = fitted[fitted.last_row - fitted.rows <= share * (fitted.last_row - fitted.first_row)]
+        return latest if len(latest.steps) else fitted
 
     def to(self, device: torch.device | str) -> "Stage":
         """This stage on a device."""

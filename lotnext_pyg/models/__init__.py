@@ -4,6 +4,7 @@ from lotnext_pyg.models.base import Model, Settings, build_model
 from lotnext_pyg.models.lotnext import LoTNext, LoTNextSettings
 from lotnext_pyg.models.registry import MODELS, model_class, model_name
 from lotnext_pyg.models.scores import Background, DenseScores, LinearScores, Scores, SparseScores
+from lotnext_pyg.models.state import copy_parameters
 from lotnext_pyg.models.vectors import UserVectors, Vectors
 from lotnext_pyg.models.windowed import WindowModel, WindowSettings
 
@@ -23,6 +24,7 @@ __all__ = [
     "WindowModel",
     "WindowSettings",
     "build_model",
+    "copy_parameters",
     "model_class",
     "model_name",
 ]

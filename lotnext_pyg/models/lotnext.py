@@ -34,6 +34,7 @@ from lotnext_pyg.nn.long_tail_loss import both_losses
 _TAIL_BOOSTS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0)
 # A user's or a POI's vector is in few batches, so it starts at a multiple of the learning rate, which falls
 # to 1. These were chosen on validation.
+_VECTORS = ("user_embedding.weight", "poi_embedding.weight", "poi_head.weight")
 _FIRST_VECTOR_RATE = 5.0
 _VECTOR_RATE_DECAY = 0.85  # each epoch
 _REFIT_VECTOR_RATE = 2.0
@@ -85,7 +86,7 @@ class LoTNextSettings(WindowSettings):
     adjustment: float = 1.2
     tail_boost: float | Literal["validation"] | None = None
     min_gain: float = 0.01
-    refit_epochs: int = 6
+    refit_epochs: int = 9
     denoise: bool = True
     long_tail_loss: bool = True
     cross_entropy: bool = True
@@ -193,14 +194,15 @@ class LoTNext(WindowModel):
     @torch.no_grad()
     def pretrain(self, fitted: Checkins) -> None:
         """Start from each POI's popularity."""
-        log_visits = fitted.visits(self.num_pois).log1p()
-        self._linear_head().bias.copy_(log_visits - log_visits.mean())
+        if isinstance(self.poi_head, nn.Linear) and self.poi_head.bias is not None:  # a subclass's may not be
+            log_visits = fitted.visits(self.num_pois).log1p()
+            self.poi_head.bias.copy_(log_visits - log_visits.mean())
 
     def optimizer(self) -> torch.optim.Optimizer:
         """AdamW with two groups: the vectors of users and POIs, and then all else."""
-        vectors = [self.user_embedding.weight, self.poi_embedding.weight, self._linear_head().weight]
-        vectors = list(dict.fromkeys(vectors))  # a subclass may tie them
-        others = [values for values in self.parameters() if all(values is not one for one in vectors)]
+        parameters = dict(self.named_parameters())
+        vectors = [parameters.pop(name) for name in _VECTORS if name in parameters]
+        others = list(parameters.values())
         groups = [{"params": vectors}, {"params": others}]
         settings = self.settings
         return torch.optim.AdamW(
@@ -286,12 +288,13 @@ class LoTNext(WindowModel):
 
     def joint_loss(self, hidden: Tensor, next_poi: Tensor, next_hour: Tensor) -> Tensor:
         """Eq. 16: cross-entropy, the long-tail loss and the time task under learnable weights."""
-        plain, adjusted = both_losses(self.long_tail, self._linear_head(), hidden, next_poi)
-        losses = []
-        if self.settings.cross_entropy:
-            losses.append(plain)
+        head = self._linear_head()
         if self.settings.long_tail_loss:
-            losses.append(adjusted)
+            plain, adjusted = both_losses(self.long_tail, head, hidden, next_poi)
+            losses = [plain, adjusted] if self.settings.cross_entropy else [adjusted]
+        else:
+            plain = LinearScores.of(head, hidden).cross_entropy(next_poi).mean()
+            losses = [plain]
         if self.time_head is not None:
             losses.append(F.mse_loss(self.time_head(hidden)[:, 0], next_hour.to(plain.dtype) / WEEK_HOURS))
         loss = self.loss_weights(torch.stack(losses))

@@ -69,7 +69,7 @@ class Settings:
     def ranking_choices(self) -> dict[str, tuple[Any, ...]]:
         """Settings that are left for validation to choose after training, each with the values to try.
 
-        The first value is the plain one. The last that is as good as any, within noise, is taken.
+        The first value is the plain one. Each next one is taken only if it raises the validation MRR.
         """
         return {}
 

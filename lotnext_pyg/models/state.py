@@ -44,7 +44,12 @@ def restore(model: Model, weights: Mapping[str, Tensor], observed: Mapping[str, 
 
 @torch.no_grad()
 def copy_parameters(weights: Mapping[str, Tensor], model: Model) -> None:
-    """Start a model from the weights of one that had fewer users and POIs. Rows for the others stay new."""
+    """Start a model from the weights of one that had fewer users and POIs. Rows for the others stay new.
+
+    Args:
+        weights: That model's ``state_dict``.
+        model: The new model.
+    """
     for name, parameter in model.named_parameters():
         if name in weights:
             parameter[tuple(slice(size) for size in weights[name].shape)] = weights[name]

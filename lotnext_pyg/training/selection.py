@@ -19,7 +19,8 @@ _FEWEST_STEPS = 100  # fewer validation steps cannot show a gain
 _MOST_FINE_TUNING_STEPS = 16_000
 _WORST_RANK = 100  # a move among worse ranks is no use to anyone
 _STANDARD_ERRORS = 1.5
-_RANKING_MARGIN = 0.002  # a value whose MRR is within this share of the best counts as no worse
+# The share of the MRR that a setting's next value must gain. After the final fit, smaller gains were losses.
+_LEAST_RANKING_GAIN = 0.005
 
 
 class EpochSelection:
@@ -111,21 +112,26 @@ def is_clear_gain(before: Tensor, after: Tensor) -> bool:
     return bool(gains.mean() > _STANDARD_ERRORS * gains.std() / len(gains) ** 0.5)
 
 
-def choose_ranking_settings(model: Model, stage: Stage, with_time: bool) -> dict[str, Any]:
+def choose_ranking_settings(model: Model, stage: Stage, with_time: bool = False) -> dict[str, Any]:
     """Give each of the model's ``ranking_choices`` a value, and return those.
 
-    It goes through the values in their order, and stops before the first that lowers the validation MRR.
+    It goes through the values in their order, and stops before the first that does not raise the MRR.
+
+    Args:
+        model: A trained model. Its settings are changed.
+        stage: The validation stage, on the model's device.
+        with_time: Tell the model each target's time.
     """
     chosen = {}
     for name, values in model.settings.ranking_choices().items():
         chosen[name] = values[0]
-        best_mrr = 0.0
+        best_mrr = -1.0
         for value in values if len(stage.steps) >= _FEWEST_STEPS else ():
             model.settings = replace(model.settings, **{name: value})
             mrr = rank_metrics(shared_ranks(model, stage.history, stage.steps, with_time))["mrr"]
-            if mrr < (1 - _RANKING_MARGIN) * best_mrr:
+            if mrr <= (1 + _LEAST_RANKING_GAIN) * best_mrr:
                 break
-            best_mrr = max(best_mrr, mrr)
+            best_mrr = mrr
             chosen[name] = value
         model.settings = replace(model.settings, **chosen)
     return chosen

@@ -19,7 +19,6 @@ from lotnext_pyg.training.distributed import SharedLoss, process
 from lotnext_pyg.training.progress import track
 from lotnext_pyg.training.replay import CudaCapture, Replayed
 
-_REFIT_SHARE = 0.25  # the validation part, and enough before it that the older check-ins are not forgotten
 _NOTHING_TO_LEARN = "Nothing to learn from: no user has two check-ins in the part to be fitted"
 
 
@@ -34,7 +33,7 @@ class Trainer:
         seed: For its first weights, and all that is drawn later.
         state: A ``state_dict`` to go on from.
         is_refitting: Whether this is the final fit after a selection. A model with ``refit_epochs`` then
-            trains on the latest check-ins alone.
+            trains on ever later check-ins.
     """
 
     def __init__(
@@ -55,9 +54,7 @@ class Trainer:
         )
         self.model.forecasts = stage.forecasts
         self.model.is_refitting = is_refitting and self.model.refit_epochs > 0
-        self.checkins = self.stage.fitted  # those that batches come from
-        if self.model.is_refitting and len((latest := self.stage.latest_fitted(_REFIT_SHARE)).steps):
-            self.checkins = latest
+        self.refit_checkins = self.stage.narrowing(self.model.refit_epochs) if self.model.is_refitting else []
         self.learns = any(parameter.requires_grad for parameter in self.model.parameters())
         if self.learns and len(stage.fitted.steps) == 0 and not self.model.starts_trained:
             raise InputError(_NOTHING_TO_LEARN)
@@ -102,7 +99,8 @@ class Trainer:
         if len(self.stage.fitted.steps) == 0:
             raise InputError(_NOTHING_TO_LEARN)
         self.model.train()
-        batches = self.model.batches(self.checkins)
+        checkins = self.refit_checkins[number - 1] if self.refit_checkins else self.stage.fitted
+        batches = self.model.batches(checkins)
         total = torch.zeros((), device=self.device)
         scheduler = self.scheduler  # made first, as it may set the rate
         self.learning_rate = float(self.optimizer.param_groups[0]["lr"])

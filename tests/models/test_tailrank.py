@@ -15,6 +15,7 @@ from lotnext_pyg.io.simulator import Preset, simulate, write_snap
 from lotnext_pyg.models.tailrank import TailRank, TailRankSettings
 from lotnext_pyg.models.tailrank.crowd import Crowd, count_crowd
 from lotnext_pyg.models.tailrank.evidence import gather_evidence
+from lotnext_pyg.predictor.run_state import RunPart
 
 
 @pytest.fixture(scope="module")
@@ -193,9 +194,15 @@ def test_beats_counting(predictor):
     assert predictor.metrics["test"]["mrr"] > predictor.metrics["markov"]["mrr"]
 
 
-def test_the_share_left_to_other_pois_is_calibrated(predictor):
+@pytest.mark.parametrize("pretrained", [True, False])
+def test_the_share_left_to_other_pois_is_calibrated(predictor, town, pretrained):
+    """On the kind of step that each trains on: one after the crowd's check-ins, or one among them."""
+    if not pretrained:
+        predictor = NextPOI("tailrank", device="cpu", pretrained=False).fit(town, epochs=4)
     history, model = predictor.run.history, predictor.run.model
-    steps = history.steps[predictor.run.part[history.steps + 1] == 0]
+    steps = history.steps[
+        predictor.run.part[history.steps + 1] == (RunPart.TEST if pretrained else RunPart.FITTED)
+    ]
     with torch.no_grad():
         scores = model.scores(history, steps)
     on_candidates = (scores.value - scores.logsumexp()[scores.step]).exp().sum() - math.fsum(

@@ -10,13 +10,15 @@ from lotnext_pyg.errors import NotFiniteError
 from lotnext_pyg.evaluation import evaluate
 from lotnext_pyg.io.encoding import split_table
 from lotnext_pyg.models import LoTNextSettings
-from lotnext_pyg.training import choose_device, fit
+from lotnext_pyg.training import choose_device, fit, selection
 
-SETTINGS = LoTNextSettings(max_epochs=25, patience=2, learning_rate=0.1)
+SETTINGS = LoTNextSettings(
+    max_epochs=25, patience=2, learning_rate=0.1, min_gain=0, refit_epochs=0, tail_boost=0
+)
 
 
-def train(split, kind=LoTNext, **options):
-    return fit(kind, SETTINGS, split, device=torch.device("cpu"), **options)
+def train(split, kind=LoTNext, settings=SETTINGS, **options):
+    return fit(kind, settings, split, device=torch.device("cpu"), **options)
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +33,62 @@ def test_validation_picks_the_epochs_then_both_parts_are_fitted(split, selected)
     assert_close(
         selected.model.state_dict(), train(split, epochs=selected.epochs).model.state_dict(), rtol=0, atol=0
     )
+
+
+def script_ranks(monkeypatch, rank_of):
+    """Gives every validation step the rank that this function of the model returns."""
+    monkeypatch.setattr(
+        selection,
+        "shared_ranks",
+        lambda model, _, steps, told: torch.full(steps.shape, float(rank_of(model))),
+    )
+
+
+def test_small_gains_do_not_renew_the_patience_but_the_best_epoch_is_kept(split, monkeypatch):
+    ranks = iter([4, 2, 1.99, 1.98, 1, 1])
+    script_ranks(monkeypatch, lambda _: next(ranks))
+    result = train(split, settings=replace(SETTINGS, min_gain=0.02), refit=False)
+    assert (result.epochs, len(result.curve)) == (4, 4)
+
+
+@pytest.mark.parametrize("protocol", ["time", "paper"])
+def test_the_final_fit_goes_on_from_the_selected_weights_on_the_latest_rows(village, monkeypatch, protocol):
+    split, settings = split_table(village, protocol)[0], replace(SETTINGS, refit_epochs=3, max_epochs=2)
+    selected = train(split, settings=settings, refit=False).model.poi_head.weight
+    batches, seen = LoTNext.batches, []
+
+    def recorded(model, checkins):
+        seen.append((model.poi_head.weight.detach().clone(), checkins))
+        return batches(model, checkins)
+
+    monkeypatch.setattr(LoTNext, "batches", recorded)
+    result, fitted = train(split, settings=settings), split.test.fitted
+    weight, latest = seen[2][0], seen[-1][1]
+    assert weight[: len(selected)].equal(selected)
+    assert [len(rows) / len(fitted) for _, rows in seen[2:]] == pytest.approx([1, 0.5, 0.25], rel=0.05)
+    assert torch.isin(split.checkins.time[split.part == Part.VALIDATION], latest.time).all()
+    assert result.model.visit_count.sum() == len(fitted)
+
+
+@pytest.mark.parametrize(
+    ("settings", "best", "chosen"),
+    [
+        ({"tail_boost": None}, 1.5, {"tail_boost": 1.5}),
+        ({"tail_boost": None}, 0, {"tail_boost": 0}),
+        ({"tail_boost": None, "long_tail_loss": False}, 1, {}),
+        ({"tail_boost": "validation", "long_tail_loss": False}, 1, {"tail_boost": 1}),
+        ({"tail_boost": 2}, 1, {}),
+    ],
+)
+def test_validation_chooses_the_tail_boost(split, monkeypatch, settings, best, chosen):
+    def rank_of(model):
+        boost = model.settings.tail_boost
+        return 2 + abs(boost - best) if isinstance(boost, float) else 2
+
+    script_ranks(monkeypatch, rank_of)
+    result = train(split, settings=replace(SETTINGS, max_epochs=1, **settings))
+    assert result.chosen_settings == chosen
+    assert result.model.settings.tail_boost == (settings | chosen)["tail_boost"]
 
 
 def test_no_refit_keeps_the_best_epoch(split):

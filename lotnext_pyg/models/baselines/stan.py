@@ -50,7 +50,7 @@ class STAN(Model):
 
     settings_class = STANSettings
     settings: STANSettings
-    positions: Tensor  # [P, 3], centred and over the width of the map
+    places: Tensor  # [P, 3], centred and over the width of the map
     longest_hours: Tensor
 
     def __init__(self, num_users: int, num_pois: int, settings: STANSettings | None = None) -> None:
@@ -65,10 +65,10 @@ class STAN(Model):
         self.positions = nn.Parameter(torch.full((window,), window**-0.5))
 
     def observe(self, fitted: Checkins) -> None:
-        positions = places_km(fitted.poi_positions(self.num_pois))
-        positions = (positions - positions.nanmean(0)).nan_to_num()
+        places = places_km(fitted.poi_positions(self.num_pois))
+        places = (places - places.nanmean(0)).nan_to_num()
         first = torch.maximum(fitted.first_row, fitted.rows - self.settings.window + 1)
-        self.positions = positions / (positions.amax(0) - positions.amin(0)).norm().clamp(min=1)
+        self.places = places / (places.amax(0) - places.amin(0)).norm().clamp(min=1)
         self.longest_hours = ((fitted.time - fitted.time[first]).max() / 3600).float().clamp(min=1)
 
     def _gap(self, distance: Tensor, hours: Tensor) -> Tensor:
@@ -82,22 +82,20 @@ class STAN(Model):
         poi = history.poi[rows]
         x = self.users(history.user[steps, None]) + self.pois(poi) + self.hours(history.hour_of_week[rows])
         (query, key, value) = self.attention(x).chunk(3, dim=-1)
-        positions = look_up(self.positions, poi)
+        places = look_up(self.places, poi)
         hours = hours_apart(history, rows).abs()
-        shares = masked_softmax(
-            query @ key.mT + self._gap(torch.cdist(positions, positions), hours), real[:, None]
-        )
-        return (shares @ value) * (self.positions * real)[..., None], positions, hours[:, -1]
+        shares = masked_softmax(query @ key.mT + self._gap(torch.cdist(places, places), hours), real[:, None])
+        return (shares @ value) * (self.positions * real)[..., None], places, hours[:, -1]
 
-    def _match(self, states: Tensor, positions: Tensor, ages: Tensor, vectors: Tensor, at: Tensor) -> Tensor:
-        return ((states @ vectors.mT) * self._gap(torch.cdist(positions, at), ages[..., None])).sum(1)
+    def _match(self, states: Tensor, places: Tensor, ages: Tensor, vectors: Tensor, at: Tensor) -> Tensor:
+        return ((states @ vectors.mT) * self._gap(torch.cdist(places, at), ages[..., None])).sum(1)
 
     def loss(self, batch: Steps) -> Tensor:
         target = batch.checkins.poi[batch.steps + 1]
         false = torch.randint(self.num_pois, (len(target), self.settings.negatives), device=target.device)
         pois = torch.cat([target[:, None], false], dim=1)
-        (states, positions, ages) = self(batch.checkins, batch.steps)
-        logits = self._match(states, positions, ages, self.pois(pois), self.positions[pois])
+        states, places, ages = self(batch.checkins, batch.steps)
+        logits = self._match(states, places, ages, self.pois(pois), self.places[pois])
         return F.cross_entropy(logits, torch.zeros_like(target))
 
     def score(self, history: Checkins, steps: Tensor) -> Tensor:
@@ -105,7 +103,7 @@ class STAN(Model):
         chunks = zip(*(part.split(height) for part in self(history, steps)), strict=True)
         return torch.cat(
             [
-                self._match(states, positions, ages, self.pois.weight, self.positions)
-                for states, positions, ages in chunks
+                self._match(states, places, ages, self.pois.weight, self.places)
+                for states, places, ages in chunks
             ]
         )
