@@ -93,7 +93,7 @@ def position(run: Run, steps: torch.Tensor, error_m: float, random: np.random.Ge
 
 def fitted_catalogue(run: Run) -> Run:
     """Without the POIs that are known only because someone goes there in the test part."""
-    return replace(run, places=run.positions.masked_fill((run.visits == 0)[:, None], torch.nan))
+    return replace(run, positions=run.positions.masked_fill((run.visits == 0)[:, None], torch.nan))
 
 
 def main() -> None:

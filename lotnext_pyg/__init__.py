@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from lotnext_pyg.predictor import NextPOI, prepare
     from lotnext_pyg.study import backtest, check_model, compare, export_questions, tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "LoTNext",

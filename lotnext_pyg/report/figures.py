@@ -137,7 +137,7 @@ def accuracy_by_frequency(table: pl.DataFrame) -> Figure:
     for one, (metric, name) in zip(axes, {"acc@1": "Acc@1", "mrr": "MRR"}.items(), strict=True):
         grouped_bars(one, table, metric, bands)
         one.set(xlabel="The target's fitted visits", ylabel=name)
-    legend(axes[0])
+    legend(axes[0], loc="upper left")
     return figure
 
 

@@ -68,7 +68,8 @@ def backtest(
         first_start = table["time"].min()
     else:
         table = read_table(checkins, ReadingOptions(), ReadingOptions.of(checkins))
-        first_start = table.select(pl.max("time") - periods * length + timedelta(microseconds=1)).item()
+        end = pl.max("time").dt.truncate("1s") + timedelta(seconds=1)
+        first_start = table.select(end - periods * length).item()
         past = table.filter(pl.col("time") < first_start)
         if past.is_empty():
             raise InputError(f"No check-in is older than the last {periods} periods. Give fewer, or shorter")

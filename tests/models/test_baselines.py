@@ -138,7 +138,7 @@ def test_stan(built):
     model, history = built("stan", window=50)
     model.ends.normal_()
     rows = torch.arange(STEP + 1)
-    places, hours = model.positions[history.poi[rows]], (history.time[rows] / 3600 / model.longest_hours)
+    places, hours = model.places[history.poi[rows]], (history.time[rows] / 3600 / model.longest_hours)
 
     def gap(distance, time):
         return model.ends[0, 0].lerp(model.ends[0, 1], distance) + model.ends[1, 0].lerp(
@@ -153,7 +153,7 @@ def test_stan(built):
     expected = sum(
         model.positions[j]
         * (model.pois.weight @ states[j])
-        * gap((model.positions - places[j]).norm(dim=1), hours[-1] - hours[j])
+        * gap((model.places - places[j]).norm(dim=1), hours[-1] - hours[j])
         for j in rows
     )
     assert_close(logits(model, history), expected, atol=1e-4, rtol=1e-3)
