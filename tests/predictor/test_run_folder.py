@@ -12,7 +12,7 @@ from lotnext_pyg import InputError, NextPOI
 RELEASED = Path(__file__).parent / "released"
 
 
-@pytest.mark.parametrize("name", ["lotnext-1", "tailrank-1"])
+@pytest.mark.parametrize("name", ["lotnext-1", "tailrank-1", "lotnext-2", "tailrank-2"])
 def test_released_runs_open_whole(name):
     """Never write these fixtures again: they stand for the runs that users have."""
     loaded = NextPOI.load(RELEASED / name, device="cpu")
@@ -21,7 +21,7 @@ def test_released_runs_open_whole(name):
     assert loaded.evaluate()["mrr"] == pytest.approx(loaded.metrics["test"]["mrr"], rel=1e-2)
 
 
-@pytest.mark.parametrize("name", ["lotnext-1", "tailrank-1", "lotnext-bare-1", "tailrank-bare-1"])
+@pytest.mark.parametrize("name", sorted(file.stem for file in RELEASED.glob("*.json")))
 def test_released_runs_give_the_same_suggestions_once_saved_again(name, tmp_path):
     recent = pl.read_parquet(RELEASED / "tailrank-1/history/checkins.parquet").tail(40)
     old = NextPOI.load(shutil.copytree(RELEASED / name, tmp_path / "run"), device="cpu")
