@@ -161,8 +161,7 @@ def split_checkins(
             rows = _at_least(TRAJECTORY_MIN_CHECKINS, owner, rows, noun, "the 'trajectory' protocol")
         trip = _TRIPS.starts(checkins[rows])
         rows = rows[_at_least(2, trip, torch.arange(len(rows)), "trip", "the 'trajectory' protocol")]
-    kept = checkins if len(rows) == len(checkins) else checkins[rows]
-    return _numbered(protocol, kept, PROTOCOLS[protocol](kept), rows, None)
+    return _numbered(protocol, checkins, rows)
 
 
 def given_split(checkins: Checkins, protocol: str, part: Tensor, trip: Tensor | None) -> Split:
@@ -172,10 +171,17 @@ def given_split(checkins: Checkins, protocol: str, part: Tensor, trip: Tensor | 
             f"Given test check-ins cannot go with the protocol {protocol!r}. Choose time, to score every "
             "step, or trajectory, to score the last of each trip"
         )
-    return _numbered(protocol, checkins, part, checkins.rows, trip)
+    return _numbered(protocol, checkins, checkins.rows, part, trip)
 
 
-def _numbered(protocol: str, kept: Checkins, part: Tensor, rows: Tensor, trip: Tensor | None) -> Split:
+def _numbered(
+    protocol: str, checkins: Checkins, rows: Tensor, part: Tensor | None = None, trip: Tensor | None = None
+) -> Split:
+    """The split of these rows. Its parts and its trips are the protocol's, unless they are given."""
+    # This is a long file's peak of memory, so the positions are copied only once, at the end.
+    kept = replace(checkins, position=checkins.position[:, :0])
+    kept = kept if len(rows) == len(kept) else kept[rows]
+    part = PROTOCOLS[protocol](kept) if part is None else part
     opens_trip = None
     if protocol == "trajectory":
         opens_trip, closes_trip = _ends_of_trips(_TRIPS.starts(kept) if trip is None else trip)
@@ -184,10 +190,17 @@ def _numbered(protocol: str, kept: Checkins, part: Tensor, rows: Tensor, trip: T
         part = part.masked_fill((part == Part.TEST) & ~is_target, Part.UNSCORED)
     order = kept.time_order()
     order = order[part[order].sort(stable=True).indices]
-    numbered = replace(kept, user=_renumber(kept.user, order), poi=_renumber(kept.poi, order))
-    by_user = numbered.user.sort(stable=True).indices
+    user, by_user = _renumber(kept.user, order).sort(stable=True)
+    poi = _renumber(kept.poi, order)[by_user]
+    del kept, order
+    rows = rows[by_user]
+    others = {
+        name: column.index_select(0, rows)
+        for name, column in checkins.columns().items()
+        if name not in ("user", "poi")
+    }
     opens_trip = None if opens_trip is None else opens_trip[by_user]
-    return Split(protocol, numbered[by_user], part[by_user], rows[by_user], opens_trip)
+    return Split(protocol, Checkins(user=user, poi=poi, **others), part[by_user], rows, opens_trip)
 
 
 def _paper_parts(checkins: Checkins) -> Tensor:

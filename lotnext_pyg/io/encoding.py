@@ -126,6 +126,7 @@ def split_table(
     ids = Ids.of(table)
     checkins, rows = encode(table, ids)
     if "part" not in table:
+        del rows  # splitting is a long file's peak of memory
         split = split_checkins(
             checkins, protocol, min_poi_visits=min_poi_visits, min_user_visits=min_user_visits
         )
