@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -19,40 +20,51 @@ def read_answers(source: Source, origin: str) -> pl.DataFrame:
     """A row for each suggested POI: ``question``, ``attempt``, ``poi`` and ``order``, lowest first.
 
     Args:
-        source: JSON Lines with a ``question`` and a list of ``pois`` on each line; or a table of
-            ``question`` and ``poi``, with a ``rank``, ``score`` or ``probability``, or else best first.
+        source: JSON Lines or a table with a ``question`` and a list of ``pois`` in each row; a mapping from
+            questions to such lists; or a table of ``question`` and ``poi``, with a ``rank``, ``score`` or
+            ``probability``, or else best first.
         origin: What to call it in a message.
     """
-    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (
-        ".jsonl",
-        ".ndjson",
-        ".json",
-    ):
+    table = _as_table(source, origin)
+    if isinstance(table, pl.DataFrame) and {"question", "pois"} <= set(table.columns):
+        return _from_lists(table, origin)
+    return _from_rows(read_columns(table, ("question", "poi"), _ORDERS, origin), origin)
+
+
+def _as_table(source: Any, origin: str) -> Any:
+    """A polars frame, or the path of a file that is not JSON. The check-in reader would drop lists."""
+    if isinstance(source, str | os.PathLike):
+        if Path(source).suffix.lower() not in (".jsonl", ".ndjson", ".json"):
+            return source
         source = _json_records(Path(source), origin)
-    if isinstance(source, list) and source and "pois" in source[0]:
-        source = pl.DataFrame([_listed(record, origin) for record in source], _LISTS, orient="row")
-    if isinstance(source, pl.DataFrame) and {"question", "pois"} <= set(source.columns):
-        return _from_lists(source, origin)
-    if isinstance(source, list):
-        source = pl.DataFrame(source, strict=False, infer_schema_length=None)
-    return _from_rows(read_columns(source, ("question", "poi"), _ORDERS, origin), origin)
+    elif isinstance(source, pl.DataFrame | pl.LazyFrame):
+        return source.lazy().collect()
+    elif isinstance(source, Mapping):
+        if "question" in source:
+            return pl.DataFrame(source, strict=False)
+        source = [{"question": question, "pois": pois} for question, pois in source.items()]
+    elif hasattr(source, "to_dict"):  # pandas
+        source = source.to_dict("records")
+    if not source or not all(isinstance(record, Mapping) for record in source):
+        raise InputError(f'Each row of {origin} must be like {{"question": "...", "pois": ["a", "b"]}}')
+    if any("pois" in record for record in source):
+        return pl.DataFrame([_listed(record, origin) for record in source], _LISTS, orient="row")
+    return pl.DataFrame(source, strict=False, infer_schema_length=None)
 
 
 def _json_records(path: Path, origin: str) -> list[Any]:
     try:
         text = path.read_text("utf-8-sig")
         is_one_list = text.lstrip().startswith("[")
-        records = json.loads(text) if is_one_list else [json.loads(x) for x in text.split("\n") if x.strip()]
+        return json.loads(text) if is_one_list else [json.loads(x) for x in text.split("\n") if x.strip()]
     except ValueError as error:
         raise InputError(f"Cannot read {origin} as JSON Lines in UTF-8: {error}") from None
-    if not records or not all(isinstance(record, dict) for record in records):
-        raise InputError(f'Each line of {origin} must be like {{"question": "...", "pois": ["a", "b"]}}')
-    return records
 
 
-def _listed(record: dict[str, Any], origin: str) -> tuple[str, list[str | None]]:
-    pois = record.get("pois") or []
-    if "question" not in record or not isinstance(pois, list | tuple):
+def _listed(record: Mapping[str, Any], origin: str) -> tuple[str, list[str | None]]:
+    pois = record.get("pois")
+    pois = [] if pois is None else pois
+    if "question" not in record or isinstance(pois, str | Set | Mapping) or not isinstance(pois, Iterable):
         raise InputError(f"Each of {origin} needs a question and a list of pois, unlike {record!r:.200}")
     return str(record["question"]), [None if poi is None else str(poi) for poi in pois]
 
@@ -68,7 +80,8 @@ def _from_lists(table: pl.DataFrame, origin: str) -> pl.DataFrame:
 def _from_rows(table: pl.DataFrame, origin: str) -> pl.DataFrame:
     order = pl.int_range(len(table), eager=True).cast(pl.Float64)
     if given := [name for name in _ORDERS if name in table]:
-        order = table[given[0]].cast(pl.Float64, strict=False).fill_nan(None)
+        order = table[given[0]].cast(pl.String).str.replace(",", ".")  # a decimal comma
+        order = order.cast(pl.Float64, strict=False).fill_nan(None)
         if order.has_nulls():
             value = table[given[0]].filter(order.is_null())[0]
             raise InputError(f"A {given[0]} of {origin} is not a number: {value!r}")

@@ -75,7 +75,20 @@ def test_the_time_and_the_limited_history(village, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["a.jsonl", "a.json", "ranks.csv", "scores.parquet", "ordered.csv", "ranks.xlsx", "frame"]
+    "name",
+    [
+        "a.jsonl",
+        "a.json",
+        "ranks.csv",
+        "scores.parquet",
+        "ordered.csv",
+        "ranks.xlsx",
+        "commas.csv",
+        "frame",
+        "pandas",
+        "pandas lists",
+        "mapping",
+    ],
 )
 def test_a_models_own_answers_score_as_it_does(village, tmp_path, name):
     data = prepare(village)
@@ -96,11 +109,20 @@ def test_a_models_own_answers_score_as_it_does(village, tmp_path, name):
         "ranks.csv": ranked.write_csv,
         "scores.parquet": ranked.with_columns(score=1 / pl.col("rank")).drop("rank").write_parquet,
         "ordered.csv": rows.write_csv,
+        "commas.csv": lambda path: ranked.select("question", "poi", score=1 / pl.col("rank")).write_csv(
+            path, separator=";", decimal_comma=True
+        ),
         "ranks.xlsx": ranked.write_excel,
     }
     if name in writers:
         writers[name](tmp_path / name)
-    answers = {"outside": tmp_path / name if name in writers else lists}
+    in_memory = {
+        "frame": lists,
+        "pandas": ranked.to_pandas(),
+        "pandas lists": lists.to_pandas(),
+        "mapping": dict(lists.rows()),
+    }
+    answers = {"outside": in_memory.get(name, tmp_path / name)}
     result = compare(
         data, tmp_path / "out", ["tailrank"], answers=answers, against="tailrank", seeds=1, epochs=0
     )
