@@ -82,10 +82,11 @@ def select_and_refit(split: Split, seed: int, device: torch.device) -> tuple[LoT
 
     stage = split.test
     model = new_model(stage, seed, device)
-    copy_parameters(selected.state_dict(), model)
     model.settings = selected.settings
-    model.is_refitting = True
-    train(model, stage.narrowing(model.settings.refit_epochs))
+    model.is_refitting = epochs > model.refit_epochs  # then going on is quicker than starting anew
+    if model.is_refitting:
+        copy_parameters(selected.state_dict(), model)
+    train(model, stage.narrowing(model.refit_epochs) if model.is_refitting else [stage.fitted] * epochs)
     return model, epochs
 
 

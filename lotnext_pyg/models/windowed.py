@@ -17,8 +17,8 @@ class WindowSettings(Settings):
     Args:
         window: The most check-ins that a step reads.
         batch_size: The windows in a batch. 0 chooses from the size of the data.
-        refit_epochs: Above 0, the final fit goes on from the selected weights, for this many epochs on ever
-            later check-ins. With 0, it starts anew, for as many epochs as validation chose.
+        refit_epochs: If validation chose more epochs than this, the final fit goes on from the selected
+            weights, for this many on ever later check-ins. Otherwise, or with 0, it starts anew.
     """
 
     window: int = 20

@@ -89,15 +89,15 @@ def fit(
             epochs = chosen_epoch(log.curve, kind.selection_margin)
 
         if trainer is None or refit:
-            goes_on = trainer is not None and (trainer.model.starts_trained or trainer.model.refit_epochs)
-            selected = trainer.model.state_dict() if trainer and goes_on else {}
+            selected = {} if trainer is None else dict(trainer.model.named_parameters())
             trainer = None  # freed before the next is made
             stage = split.test if refit else split.validation
             settings = replace(settings, **log.chosen_settings)
-            trainer = Trainer(
-                kind, settings, stage, device, seed, log.saved_state("fit"), is_refitting=selects
-            )
-            copy_parameters(selected, trainer.model)
+            state = log.saved_state("fit")
+            trainer = Trainer(kind, settings, stage, device, seed, state, epochs if selects else 0)
+            if trainer.model.starts_trained or trainer.model.is_refitting:
+                copy_parameters(selected, trainer.model)
+            del selected
             last_epoch = trainer.model.refit_epochs if trainer.model.is_refitting else epochs
             if trainer.learns and last_epoch:
                 for epoch in range(log.epochs_done("fit") + 1, last_epoch + 1):

@@ -32,8 +32,8 @@ class Trainer:
         device: Where to train.
         seed: For its first weights, and all that is drawn later.
         state: A ``state_dict`` to go on from.
-        is_refitting: Whether this is the final fit after a selection. A model with ``refit_epochs`` then
-            trains on ever later check-ins.
+        selected_epochs: In the final fit, how many validation chose. If the model has fewer
+            ``refit_epochs``, it trains for those, on ever later check-ins.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Trainer:
         device: torch.device,
         seed: int,
         state: dict[str, Tensor] | None = None,
-        is_refitting: bool = False,
+        selected_epochs: int = 0,
     ) -> None:
         torch.manual_seed(seed)
         self.stage = stage.to(device)
@@ -53,7 +53,8 @@ class Trainer:
             kind, stage.fitted.num_users, stage.num_pois, settings, stage.fitted.num_categories
         )
         self.model.forecasts = stage.forecasts
-        self.model.is_refitting = is_refitting and self.model.refit_epochs > 0
+        # A model that peaked within a few epochs would overfit if it went on, and is quick to train anew.
+        self.model.is_refitting = 0 < self.model.refit_epochs < selected_epochs
         self.refit_checkins = self.stage.narrowing(self.model.refit_epochs) if self.model.is_refitting else []
         self.learns = any(parameter.requires_grad for parameter in self.model.parameters())
         if self.learns and len(stage.fitted.steps) == 0 and not self.model.starts_trained:

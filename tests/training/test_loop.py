@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import count
 
 import pytest
 import torch
@@ -53,7 +54,9 @@ def test_small_gains_do_not_renew_the_patience_but_the_best_epoch_is_kept(split,
 
 @pytest.mark.parametrize("protocol", ["time", "paper"])
 def test_the_final_fit_goes_on_from_the_selected_weights_on_the_latest_rows(village, monkeypatch, protocol):
-    split, settings = split_table(village, protocol)[0], replace(SETTINGS, refit_epochs=3, max_epochs=2)
+    split, settings = split_table(village, protocol)[0], replace(SETTINGS, refit_epochs=3, max_epochs=4)
+    ranks = count(0)
+    script_ranks(monkeypatch, lambda _: 100 - next(ranks))
     selected = train(split, settings=settings, refit=False).model.poi_head.weight
     batches, seen = LoTNext.batches, []
 
@@ -63,11 +66,16 @@ def test_the_final_fit_goes_on_from_the_selected_weights_on_the_latest_rows(vill
 
     monkeypatch.setattr(LoTNext, "batches", recorded)
     result, fitted = train(split, settings=settings), split.test.fitted
-    weight, latest = seen[2][0], seen[-1][1]
+    weight, latest = seen[4][0], seen[-1][1]
     assert weight[: len(selected)].equal(selected)
-    assert [len(rows) / len(fitted) for _, rows in seen[2:]] == pytest.approx([1, 0.5, 0.25], rel=0.05)
+    assert [len(rows) / len(fitted) for _, rows in seen[4:]] == pytest.approx([1, 0.5, 0.25], rel=0.05)
     assert torch.isin(split.checkins.time[split.part == Part.VALIDATION], latest.time).all()
     assert result.model.visit_count.sum() == len(fitted)
+
+
+def test_a_model_that_peaked_early_starts_anew(split, selected):
+    result = train(split, settings=replace(SETTINGS, refit_epochs=selected.epochs))
+    assert_close(result.model.state_dict(), selected.model.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,13 @@ def failing(monkeypatch, owner, name, error, after):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"refit": False}, {"model": "tailrank"}, {"model": "tailrank", "settings": {"pretrained": False}}],
+    [
+        {},
+        {"refit": False},
+        {"settings": {"refit_epochs": 2}},
+        {"model": "tailrank"},
+        {"model": "tailrank", "settings": {"pretrained": False}},
+    ],
 )
 def test_interrupted_after_every_epoch(village, tmp_path, monkeypatch, options):
     monkeypatch.setattr(selection, "is_clear_gain", lambda before, after: True)
