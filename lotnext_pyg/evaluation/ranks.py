@@ -11,7 +11,6 @@ from lotnext_pyg.models import DenseScores, Model, Scores
 from lotnext_pyg.models.base import answers, catalogue_size
 
 _FIRST_BATCH = 64
-_BATCH = 512
 _DENSE_BATCH_SCORES = 1 << 24
 
 
@@ -32,8 +31,9 @@ class BatchSizes:
 
     def adapt(self, scores: Scores) -> None:
         """Size the next batch for scores of this kind."""
-        dense = isinstance(scores, DenseScores)
-        self.size = min(_BATCH, max(1, _DENSE_BATCH_SCORES // self.model.num_pois)) if dense else _BATCH
+        self.size = self.model.scoring_batch_size
+        if isinstance(scores, DenseScores):
+            self.size = min(self.size, max(1, _DENSE_BATCH_SCORES // self.model.num_pois))
 
 
 def step_batches(

@@ -35,6 +35,7 @@ class Model(nn.Module):
     open_catalogue: ClassVar[bool] = False
     uses_time: bool = False  # whether `answer` reads the asked time
     reads_shortlist: ClassVar[bool] = False  # whether it has any use for one
+    scoring_batch_size: ClassVar[int] = 512  # the most questions that `answer` is given at once
     # True if `loss` never waits for the device, so that on CUDA a step can be captured and replayed.
     replayable: bool = False
     # Validation picks the last epoch within this share of the best MRR. It is for a model that gains slowly,

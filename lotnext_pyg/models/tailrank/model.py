@@ -103,6 +103,7 @@ class TailRank(Model):
     settings: TailRankSettings
     open_catalogue = True
     reads_shortlist = True
+    scoring_batch_size = 192  # with more, the candidates' activations outgrow a CPU's cache
     selection_margin = 0.005
 
     def __init__(self, num_users: int, num_pois: int, settings: TailRankSettings | None = None) -> None:
