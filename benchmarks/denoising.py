@@ -116,8 +116,11 @@ def classify(data: Data, edge_index: Tensor, layer: Callable, seed: int) -> dict
             right = (logits(False).argmax(1) == data.y).float()
         if right[validation].mean() > best["validation"]:
             best = {"validation": right[validation].mean().item(), "accuracy": right[test].mean().item()}
-    if layer is LongTailDenoiseConv and "noise" in data:
-        pruned = (~first.edge_scores(data.x, edge_index)[1]).float()
+    if layer is not LongTailDenoiseConv:
+        return best
+    pruned = (~first.edge_scores(data.x, edge_index)[1]).float()
+    best["pruned"] = pruned.mean().item()
+    if "noise" in data:
         best["added pruned"] = pruned[data.noise].mean().item()
         best["true pruned"] = pruned[~data.noise].mean().item()
         best["noise_share"] = first.noise_share

@@ -1,7 +1,8 @@
 """Link prediction on a check-in file's user-POI graph with as many random edges added, as a mean of 5 seeds.
 
 Held-out links are true edges, ranked against pairs that are not. The messages and the positive examples both
-come from the noisy training edges, so no method knows which of them were added.
+come from the noisy training edges, so no method knows which of them were added. The one exception shows the
+most that pruning could gain: it is ``SAGEConv`` with messages along the true edges alone.
 """
 
 import argparse
@@ -26,6 +27,7 @@ WIDTH = 32
 EPOCHS = 60
 JACCARD_CUTS = (0.25, 0.5)  # shares of the edges to drop
 OURS = "LongTailDenoiseConv"
+PERFECT = "Perfect pruning"
 Figures = dict[str, float]
 
 
@@ -194,12 +196,13 @@ def train_after_jaccard(task: Task, depth: int, seed: int) -> Figures:
 
 
 def compare(checkins: Checkins, depth: int, targets: Targets) -> None:
-    runs: dict[str, list[Figures]] = {name: [] for name in ["Jaccard filter", *METHODS]}
+    runs: dict[str, list[Figures]] = {name: [] for name in ["Jaccard filter", PERFECT, *METHODS]}
     for seed in range(SEEDS):
         torch.manual_seed(seed)
         task = make_task(checkins, depth)
         print(f"seed {seed}: {len(task.users)} users, {len(task.pois)} POIs, {len(task.added)} edges")
         runs["Jaccard filter"].append(train_after_jaccard(task, depth, seed))
+        runs[PERFECT].append(train(task, "SAGEConv", depth, task.edges[:, ~task.added], seed))
         for method in METHODS:
             runs[method].append(train(task, method, depth, task.edges, seed))
 
