@@ -80,18 +80,21 @@ class Reading:
     encoding: Annotated[str | None, Option(help="The text encoding, if not UTF-8.")] = None
     skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Drop and count unreadable rows.")] = False
 
-    def read(self, data: str, remembered: "ReadingOptions | None" = None) -> "pl.DataFrame":
+    def options(self) -> "ReadingOptions":
         from lotnext_pyg.io.options import ReadingOptions
-        from lotnext_pyg.io.reader import read_table
 
         pairs = [pair.partition("=") for pair in self.columns.split(",")] if self.columns else []
         if not all(equals for _, equals, _ in pairs):
             raise InputError(f"Cannot read --columns {self.columns}: write it as user=Member,poi=Shop")
         columns = {role.strip(): name.strip() for role, _, name in pairs}
-        options = ReadingOptions(
+        return ReadingOptions(
             columns=columns, timezone=self.timezone, time_format=self.time_format, encoding=self.encoding
         )
-        return read_table(data, options, remembered, pois=self.pois, skip_bad_rows=self.skip_bad_rows)
+
+    def read(self, data: str, remembered: "ReadingOptions | None" = None) -> "pl.DataFrame":
+        from lotnext_pyg.io.reader import read_table
+
+        return read_table(data, self.options(), remembered, pois=self.pois, skip_bad_rows=self.skip_bad_rows)
 
     def read_later(self, data: str, predictor: "NextPOI") -> "pl.DataFrame":
         """Read as the run's own check-ins were, where these options do not say otherwise."""

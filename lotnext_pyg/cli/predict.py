@@ -63,6 +63,9 @@ def predict(
     model: OwnModel = None,
 ) -> None:
     """Write each user's likeliest next POIs, by default as CSV."""
+    import polars as pl
+
+    from lotnext_pyg.io.queries import read_queries, standard_times
     from lotnext_pyg.io.writer import format_of, table_bytes, write_table
     from lotnext_pyg.predictor import NextPOI
     from lotnext_pyg.predictor.run_folder import RunFolder
@@ -72,19 +75,23 @@ def predict(
     format = format_of(out, format)
     points = {"position": read_point(position, "--position"), "near": read_point(near, "--near")}
     if RunFolder(run).is_begun():
+        if reading.pois is not None and history is None:
+            raise InputError("--pois describes a file of check-ins. To describe a run's POIs, give --venues")
         predictor = NextPOI.load(run, device=device, model=model)
     else:
         predictor = _from_checkins(run, replace(reading, pois=reading.pois or venues), device, model)
     if venues is not None:
         predictor.update(venues=venues)
+    options = reading.options().over(predictor.run.remembered)
     with joined(predictor.device):
         table = predictor.predict(
             None if history is None else reading.read_later(history, predictor),
             users=read_ids(users),
-            at=at,
+            at=at and standard_times(pl.Series([at]), options)[0],
+            timezone=reading.timezone,
             position=points["position"],
             accuracy_m=accuracy_m,
-            queries=queries,
+            queries=None if queries is None else read_queries(queries, options),
             k=k,
             candidates=read_pois(candidates),
             exclude=read_pois(exclude),

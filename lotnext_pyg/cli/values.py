@@ -21,26 +21,35 @@ def read_point(given: str | None, option: str) -> tuple[float, float] | None:
 
 
 def read_pois(given: str | None) -> list[str] | Path | None:
-    """Ids, or the path of a table of each user's own."""
+    """Ids, or the path of a table of them."""
     from lotnext_pyg.io.formats import SUFFIXES
-    from lotnext_pyg.io.tables import holds_pairs
+    from lotnext_pyg.io.tables import has_header
 
-    path = Path((given or "").removeprefix("@"))
-    if given and (given.startswith("@") or path.suffix in SUFFIXES):
-        if path.is_file():
-            return path if holds_pairs(path) else read_ids(f"@{path}")
-        if path.suffix in SUFFIXES:
-            raise InputError(f"{path} does not exist")
-    return read_ids(given)
+    if given and not given.startswith("@") and Path(given).suffix in SUFFIXES:
+        given = f"@{given}"
+    path = _file_named(given)
+    return path if path and has_header(path) else read_ids(given)
 
 
 def read_ids(given: str | None) -> list[str] | None:
     """Ids with commas between, or from ``@FILE`` with one on each line."""
     if given is None:
         return None
-    if not (given.startswith("@") and Path(given[1:]).is_file()):
+    if (path := _file_named(given)) is None:
         return [name.strip() for name in given.split(",") if name.strip()]
     try:
-        return [line.strip() for line in Path(given[1:]).read_text("utf-8-sig").splitlines() if line.strip()]
+        return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
     except UnicodeError:
-        raise InputError(f"Cannot read {given[1:]}. Save it as UTF-8") from None
+        raise InputError(f"Cannot read {path}. Save it as UTF-8") from None
+
+
+def _file_named(given: str | None) -> Path | None:
+    """The file of ``@FILE``. An id may begin with that sign too."""
+    from lotnext_pyg.io.formats import SUFFIXES
+
+    if given is None or not given.startswith("@"):
+        return None
+    path = Path(given[1:])
+    if not path.is_file() and path.suffix in SUFFIXES:
+        raise InputError(f"{path} does not exist")
+    return path if path.is_file() else None

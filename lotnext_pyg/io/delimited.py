@@ -179,6 +179,10 @@ def _find_table(lines: list[str], chosen: Mapping[str, str], keys: tuple[str, ..
     }
     separator = max(filled, key=lambda separator: len(filled[separator]))
     if not filled[separator]:
+        separator = max(splits, key=lambda separator: len(splits[separator][0]))
+        first = splits[separator][0]
+        if any(candidates(role, first, by_name, keys) for role in roles):  # a table of one or two columns
+            return _Table(separator, _distinct(first), 0, has_header=True)
         raise InputError(f"{path} has no table of {', '.join(keys)} with tabs, commas or semicolons between")
     rows = filled[separator]
     first = filled[separator][0]

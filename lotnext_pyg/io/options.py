@@ -25,6 +25,15 @@ class ReadingOptions:
         """The options behind a table that ``read_checkins`` returned. A table made from it has none."""
         return getattr(source, _ATTRIBUTE, None) if isinstance(source, pl.DataFrame) else None
 
+    def over(self, usual: "ReadingOptions") -> "ReadingOptions":
+        """These options, with the ``usual`` ones for any that are not given."""
+        return ReadingOptions(
+            columns=usual.columns | self.columns,
+            timezone=self.timezone or usual.timezone,
+            time_format=self.time_format or usual.time_format,
+            encoding=self.encoding or usual.encoding,
+        )
+
     def attach_to(self, table: pl.DataFrame) -> None:
         """Mark a table as read with these options."""
         setattr(table, _ATTRIBUTE, self)

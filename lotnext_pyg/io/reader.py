@@ -146,11 +146,11 @@ def read_places(
             truth = words.replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
             faults["closed"] = truth.is_null() & _stated(words)
             closed = ~truth if plain(cells.names["closed"]) == "isopen" else truth
-            places = places.with_columns(closed=closed.fill_null(False))
+            places = places.with_columns(closed=closed)
         places = _checked(cells, places, faults, skip_bad_rows)
-    # A row whose place is unknown does not disagree with one that knows it. Nor do two names of one POI.
-    position = pl.col("lat", "lon")
-    places = places.with_columns(position.fill_null(position.max().over("poi")))
+    # An empty cell does not disagree with one that is filled. Nor do two names of one POI.
+    facts = pl.col(role for role in ("lat", "lon", "closed") if role in places)
+    places = places.with_columns(facts.fill_null(facts.max().over("poi")))
     places = places.unique(
         [role for role in places.columns if role != "name"], keep="first", maintain_order=True
     )

@@ -80,7 +80,7 @@ class NextPOI:
     def fit(
         self,
         checkins: Source | Prepared,
-        protocol: str = "time",
+        protocol: str | None = None,
         *,
         validation: Source | None = None,
         test: Source | None = None,
@@ -96,13 +96,14 @@ class NextPOI:
         resume: bool = False,
         overwrite: bool = False,
         progress: bool = False,
-        callbacks: Iterable[Callback] = (),
+        callbacks: Callback | Iterable[Callback] = (),
     ) -> Self:
         """Train, and score the protocol's test part once.
 
         Args:
             checkins: Anything that ``read_checkins`` takes, or what ``prepare`` returned.
-            protocol: How they are split; see ``docs/protocols.md``. ``"all"`` holds nothing out.
+            protocol: How they are split, by default ``"time"``; see ``docs/protocols.md``. ``"all"`` holds
+                nothing out.
             validation: A given validation part.
             test: A given test part. That split then stands, and ``checkins`` is the training part.
             epochs: By default, validation chooses. With 0, a pretrained model only counts the check-ins.
@@ -147,7 +148,8 @@ class NextPOI:
         if venues is not None:  # so that a fault in it is found before the training
             conform_ids(read_places(venues, remembered=data.reading)["poi"], data.ids.pois)
         folder = None if out is None else Path(out)
-        outcome = experiment.run(folder, resume=resume, progress=progress, callbacks=[*callbacks])
+        callbacks = [*callbacks] if isinstance(callbacks, Iterable) else [callbacks]
+        outcome = experiment.run(folder, resume=resume, progress=progress, callbacks=callbacks)
         self._run = outcome.run
         if folder is not None:
             self._remember(folder, outcome.revision)
@@ -225,6 +227,7 @@ class NextPOI:
         *,
         users: Iterable[Any] | None = None,
         at: str | datetime | float | None = None,
+        timezone: str | None = None,
         position: tuple[float, float] | None = None,
         accuracy_m: float | None = None,
         queries: Source | None = None,
@@ -247,6 +250,7 @@ class NextPOI:
             history: Check-ins to read beside the saved ones. The run does not keep them.
             users: By default those of ``history``, or else all.
             at: If the user checks in at this time, where? It may not be before their last check-in.
+            timezone: Where the asked times are local, as ``"Europe/Paris"``; by default, the run's zone.
             position: The user's ``(lat, lon)`` at that check-in: which place are they at?
             accuracy_m: How far off that position typically is; by default, 50 metres.
             queries: A table with a row for each question: ``user``, and any of ``at, lat, lon, accuracy_m``.
@@ -263,7 +267,9 @@ class NextPOI:
             explain: Add ``evidence``, in plain words. It needs the ``tailrank`` model.
         """
         run = self.run
-        asking = Asking(users=users, at=at, position=position, accuracy_m=accuracy_m, queries=queries)
+        asking = Asking(
+            users=users, at=at, timezone=timezone, position=position, accuracy_m=accuracy_m, queries=queries
+        )
         filters = Filters(
             candidates=candidates,
             exclude=exclude,

@@ -58,7 +58,9 @@ def _within_reach(eligible: Eligibility) -> Pairs:
     catalogue = eligible.catalogue
     allowed = eligible.choices.allowed
     questions = eligible.questions
-    if (eligible.choices.is_narrow or eligible.filters.near) and len(eligible.pool) <= _FEW_ALLOWED:
+    if (eligible.choices.is_narrow or eligible.filters.near is not None) and len(
+        eligible.pool
+    ) <= _FEW_ALLOWED:
         found = [eligible.pool] * len(questions)
     else:
         least = _LEAST if allowed is None else _LEAST * len(allowed) // max(1, int(allowed.sum()))

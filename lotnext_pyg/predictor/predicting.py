@@ -52,7 +52,10 @@ def suggest(
         raise InputError(f"k must be a whole number, at least 1, not {k!r}")
     if source is None and len(run.history) == 0:
         raise InputError("This run holds no check-ins. Pass the users' recent ones as history")
-    users, at, position, accuracy = asking.columns()
+    reading = run.remembered
+    if asking.timezone is not None:
+        reading = replace(reading, timezone=asking.timezone)
+    users, at, position, accuracy = asking.columns(reading)
     known_users = len(run.ids.users)
     numbers = run.user_numbers if users is not None else {}
     new, run = (None, run) if source is None else run.taking_in(source)
@@ -70,9 +73,7 @@ def suggest(
         history = run.located(run.history[run.rows_of(torch.from_numpy(np.unique(user)))].merged(new)[0])
         on_device = history.to(run.device).with_catalogue(len(run.ids.pois))
         start, stop = (history.user.numpy().searchsorted(user + end) for end in (0, 1))
-    time, offset = asked_times(
-        at, history, np.where(stop > start, stop - 1, -1), run.times, run.remembered.timezone
-    )
+    time, offset = asked_times(at, history, np.where(stop > start, stop - 1, -1), run.times, reading.timezone)
     position = np.broadcast_to(position, (len(user), 2)).copy()
     accuracy = np.broadcast_to(accuracy, len(user))
     questions = Questions(user, start, stop, time, offset, position, accuracy)
@@ -80,7 +81,8 @@ def suggest(
         require_later(questions, history, names, run.times.zone)
         note_ignored_time(run.model)
 
-    request = _Request(run, history, on_device, filters, choices, int(k), explain)
+    k = min(int(k), len(run.ids.pois))
+    request = _Request(run, history, on_device, filters, choices, k, explain)
     request.check(questions, names)
     found = _joined(from_all(_joined([*request.answer_share(questions)])))
     columns = _columns(found, user, names, known_users, run.catalogue)

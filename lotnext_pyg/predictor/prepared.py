@@ -44,7 +44,7 @@ class Prepared:
 
 def prepare(
     checkins: Source | Prepared,
-    protocol: str = "time",
+    protocol: str | None = None,
     *,
     validation: Source | None = None,
     test: Source | None = None,
@@ -54,9 +54,9 @@ def prepare(
     """Read and split check-ins, for ``NextPOI.fit`` or for a training loop of your own.
 
     Args:
-        checkins: Anything that ``read_checkins`` takes. What is already prepared stays as it is.
-        protocol: ``"time"``, ``"paper"``, ``"trajectory"``, ``"leave-last-out"`` or ``"all"``; see
-            ``docs/protocols.md``.
+        checkins: Anything that ``read_checkins`` takes. What is already prepared cannot be split again.
+        protocol: ``"time"``, the default; or ``"paper"``, ``"trajectory"``, ``"leave-last-out"`` or
+            ``"all"``. See ``docs/protocols.md``.
         validation: A given validation part.
         test: A given test part. ``checkins`` is then the training part.
         min_poi_visits: First drop the POIs with fewer check-ins.
@@ -64,7 +64,14 @@ def prepare(
     """
     require_own_threads()
     if isinstance(checkins, Prepared):
+        is_split_again = validation is not None or test is not None or min_poi_visits or min_user_visits
+        if is_split_again or protocol not in (None, checkins.split.protocol):
+            raise InputError(
+                f"These check-ins are already split, under the protocol {checkins.split.protocol!r}. "
+                "Give the protocol, the parts and the filters to prepare"
+            )
         return checkins
+    protocol = "time" if protocol is None else protocol
     reading = ReadingOptions.of(checkins)
     # A table that was read before is not judged again as a whole.
     table = read_table(checkins, ReadingOptions(), reading)

@@ -13,7 +13,8 @@ import polars as pl
 from lotnext_pyg.data import Checkins
 from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.io.conventions import TimeConvention
-from lotnext_pyg.io.tables import read_columns
+from lotnext_pyg.io.options import ReadingOptions
+from lotnext_pyg.io.queries import read_queries, standard_times
 from lotnext_pyg.predictor.filters import checked_point
 
 ACCURACY_M = 50.0
@@ -26,11 +27,12 @@ class Asking:
 
     users: Any = None
     at: Any = None
+    timezone: str | None = None
     position: Any = None
     accuracy_m: float | None = None
     queries: Any = None
 
-    def columns(self) -> tuple[Any, pl.Series | None, np.ndarray, np.ndarray]:
+    def columns(self, options: ReadingOptions) -> tuple[Any, pl.Series | None, np.ndarray, np.ndarray]:
         """The users, and the times, ``[2]`` positions and accuracies: one for all, or one for each."""
         if self.accuracy_m is not None and not (
             isinstance(self.accuracy_m, Real) and 0 <= self.accuracy_m < np.inf
@@ -38,19 +40,19 @@ class Asking:
             raise InputError(f"accuracy_m must be 0 metres or more, not {self.accuracy_m!r}")
         users = self.users
         at = _as_series(self.at)
+        if at is not None and options.time_format is not None:
+            at = standard_times(at, options)
         position = np.full(2, np.nan) if self.position is None else checked_point(self.position, "position")
         if (position == 0).all():  # as in check-ins, this is what a phone gives when it has no fix
             position = np.full(2, np.nan)
         accuracy = np.array(ACCURACY_M if self.accuracy_m is None else self.accuracy_m, np.float64)
         if self.queries is not None:
-            table = read_columns(self.queries, ("user",), ("at", "lat", "lon", "accuracy_m"), "queries")
+            table = read_queries(self.queries, options)
             for column, name in {"user": "users", "at": "at", "lat": "position"}.items():
                 if column in table and getattr(self, name) is not None:
                     raise InputError(f"queries has a {column} column, so leave out {name}")
             users = table["user"]
             at = table.get_column("at", default=at)
-            if "at" in table and at.dtype == pl.String:
-                at = at.str.strip_chars().replace("", None)
             if "lat" in table or "lon" in table:
                 position = _positions(table)
             if "accuracy_m" in table:

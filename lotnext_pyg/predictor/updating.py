@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import replace
 
+import polars as pl
 import torch
 import torch.nn.functional as F
 
@@ -43,6 +44,12 @@ def with_venues(run: Run, source: Source) -> Run:
     ids = Ids(run.ids.users, extend(run.ids.pois, table["poi"]), run.ids.categories)
     added = len(ids.pois) - len(run.ids.pois)
     poi = as_tensor(numbers_of(table["poi"], ids.pois))
+    if "closed" in table:
+        # With no coordinates, a new id is likelier a slip than an entry of a directory.
+        unknown = table.filter(poi.numpy() >= len(run.ids.pois)).filter("closed", pl.col("lat").is_null())
+        if len(unknown):
+            message = f"{len(unknown):,} of the venues to close were not known, such as {unknown['poi'][0]!r}"
+            warnings.warn(message, InputWarning, 2)
     if not run.model.open_catalogue and (unranked := int((poi >= run.model.num_pois).sum())):
         message = (
             f"{type(run.model).__name__} ranks only the POIs that it was trained on, so it cannot suggest "

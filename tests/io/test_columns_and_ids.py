@@ -114,7 +114,7 @@ def test_names(read):
 
 
 @pytest.mark.parametrize(
-    "content", ["id,name,is_open\na,Cafe,1\nb,Bar,0", "poi,name,closed\na,Cafe,\nb,Bar,yes"]
+    "content", ["id,name,is_open\na,Cafe,1\nb,Bar,0", "poi,name,closed\na,Cafe,no\nb,Bar,yes"]
 )
 def test_a_table_of_places_needs_no_coordinates(tmp_path, content):
     (path := tmp_path / "places.csv").write_text(content)

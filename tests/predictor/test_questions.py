@@ -244,3 +244,91 @@ def test_the_test_figures_ignore_venues(village):
     venues = pl.concat([venues, venues.with_columns(poi="new" + pl.col("poi"))])
     plain, listed = (NextPOI().fit(village, epochs=0, venues=one).metrics for one in (None, venues))
     assert (listed["test"], listed["counts"]) == (plain["test"], plain["counts"])
+
+
+SUMMER = "2024-07-01T21:00+02:00"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "user,utc_time\n0,2024-07-01 19:00",
+        "user,date,time\n0,2024-07-01,21:00",
+        "user,local_time,utc_offset\n0,2024-07-01 21:00,+02:00",
+        "user,local_time,timezone\n0,2024-07-01 15:00,America/Caracas",
+    ],
+)
+def test_the_times_of_queries_follow_the_rules_for_check_ins(zurich, tmp_path, text):
+    (tmp_path / "queries.csv").write_text(text)
+    assert_frame_equal(
+        zurich.predict(queries=tmp_path / "queries.csv"), zurich.predict(users=["0"], at=SUMMER)
+    )
+
+
+def test_a_zone_gives_summer_time_to_a_run_that_knows_only_offsets(lotnext, tmp_path):
+    winter = routine().with_columns(pl.col("time").dt.to_string("%FT%T+01:00"))
+    model = NextPOI().fit(winter, "all", epochs=0)
+    expected = model.predict(users=["0"], at=SUMMER)
+    for at in ("2024-07-01 21:00", "2024-07-01T19:00Z"):
+        assert_frame_equal(model.predict(users=["0"], at=at, timezone="Europe/Zurich"), expected)
+    model.save(tmp_path / "run")
+    options = "--timezone", "Europe/Zurich", "--time-format", "%d/%m/%Y %H:%M"
+    printed = lotnext("predict", "run", "--users", 0, "--at", SUMMER)
+    assert lotnext("predict", "run", "--users", 0, "--at", "01/07/2024 21:00", *options) == printed
+    (tmp_path / "queries.csv").write_text("Member,When\n0,01/07/2024 21:00\n")
+    columns = "--columns", "user=Member,time=When"
+    assert lotnext("predict", "run", "--queries", "queries.csv", *columns, *options) == printed
+
+
+def test_the_runs_time_format_applies_where_it_fits():
+    spelled = routine().with_columns(pl.col("time").dt.to_string("%m/%d/%Y %H:%M"))
+    model = NextPOI("markov").fit(read_checkins(spelled, time_format="%m/%d/%Y %H:%M"), "all")
+    for at in ("07/01/2024 21:00", "2024-07-01 21:00"):
+        assert model.predict(at=at)["at"][0] == datetime(2024, 7, 1, 21)
+
+
+def test_no_column_of_queries_is_passed_over_in_silence(zurich):
+    here = {"user": ["0"], "lat": [47.37], "lon": [8.54]}
+    with pytest.raises(InputError, match="cannot be used: 'when'"):
+        zurich.predict(queries=here | {"when": ["2024-07-01 21:00"]})
+    with pytest.warns(InputWarning, match="cannot be used: 'radius'"):
+        zurich.predict(queries=here | {"at": [SUMMER], "radius": [3]})
+    rough = zurich.predict(queries=here | {"accuracy": [2000]})
+    assert rough.equals(zurich.predict(queries=here | {"accuracy_m": [2000]}))
+    assert not rough.equals(zurich.predict(queries=here))
+
+
+def test_files_of_one_or_two_columns_are_read(zurich, lotnext, tmp_path):
+    zurich.save(tmp_path / "run")
+    for name, text in {"users": "user\n0\n", "one": "poi\nbar\n", "named": "poi,name\nbar,The Bar\n"}.items():
+        (tmp_path / f"{name}.csv").write_text(text)
+    expected = lotnext("predict", "run", "--users", 0, "--candidates", "bar")
+    for pois in ("@one.csv", "named.csv"):
+        assert lotnext("predict", "run", "--queries", "users.csv", "--candidates", pois) == expected
+    assert "does not exist" in lotnext("predict", "run", "--users", "@missing.txt", status=2)
+    assert "--venues" in lotnext("predict", "run", "--pois", "named.csv", status=2)
+
+
+def test_an_empty_cell_leaves_a_venue_closed(zurich):
+    model = copy(zurich).update(venues={"poi": ["bar"], "closed": [True]})
+    model.update(venues={"poi": ["bar", "bakery"], "closed": [None, True]})
+    assert model.predict(users=["0"])["poi"].to_list() == ["station"]
+    with pytest.warns(InputWarning, match="to close were not known, such as 'barr'"):
+        model.update(venues={"poi": ["barr"], "closed": [True]})
+
+
+def test_dates_are_explained_with_no_clock():
+    days = pl.DataFrame({"user": "a", "poi": [*"xyxxzx"], "time": [f"2024-01-0{day}" for day in range(1, 7)]})
+    with pytest.warns(InputWarning, match="coordinates"):
+        model = NextPOI().fit(days, "all", epochs=0)
+    for at in ("2024-01-07", "2024-01-06 19:00"):
+        (line,) = model.predict(at=at, candidates=["x"], explain=True)["evidence"]
+        assert "on 2024-01-06" in line
+        assert "around" not in line
+
+
+def test_a_huge_k_and_an_array_for_near(counted, zurich):
+    assert counted.predict(users=["7"], k=10**20).equals(counted.predict(users=["7"], k=10**6))
+    place = PLACES["bar"]
+    found = zurich.predict(position=place, near=np.array(place), radius_km=1)
+    assert found.equals(zurich.predict(position=place, near=place, radius_km=1))

@@ -11,7 +11,7 @@ from lotnext_pyg.models.tailrank.counts import ANY, HOUR
 from lotnext_pyg.models.tailrank.crowd import Crowd
 from lotnext_pyg.models.tailrank.evidence import gather_evidence
 from lotnext_pyg.models.tailrank.features import ASKED_EDGE, EDGE
-from lotnext_pyg.models.tailrank.histories import histories_of
+from lotnext_pyg.models.tailrank.histories import Histories, histories_of
 from lotnext_pyg.models.tailrank.samples import TO, USER
 
 NO_EVIDENCE = "no evidence for it"
@@ -38,6 +38,10 @@ def explain_shortlist(query: Query, crowd: Crowd) -> list[str]:
     offsets = query.history.utc_offset[query.steps].tolist()
     times = [np.nan] * len(steps) if query.time is None else query.time.tolist()
     asked_offsets = offsets if query.utc_offset is None else query.utc_offset.tolist()
+    read_rows = [
+        np.arange(max(histories.first_row[row], row - LOOK_BACK + 1), row + 1) for row in steps.tolist()
+    ]
+    has_clocks = [not _are_dates(histories, rows) for rows in read_rows]
 
     lines = []
     for n, (asker, candidate, edge) in enumerate(zip(question.tolist(), poi.tolist(), edges, strict=True)):
@@ -46,14 +50,15 @@ def explain_shortlist(query: Query, crowd: Crowd) -> list[str]:
         facts = []
         user = histories.user[row]
         clock = (time + 60 * asked_offsets[asker]) / 3600 % 24
+        read = read_rows[asker]
         if edge["visits"]:
-            read = np.arange(max(histories.first_row[row], row - LOOK_BACK + 1), row + 1)
             visits = read[histories.poi[read] == candidate]
-            when = _when(3600 * histories.hours[visits[-1]], int(query.history.utc_offset[visits[-1]]), time)
+            offset = int(query.history.utc_offset[visits[-1]])
+            when = _when(3600 * histories.hours[visits[-1]], offset, time if has_clocks[asker] else np.nan)
             last = f"and the last check-in was there, {when}" if edge["is_here"] else f"last {when}"
             facts.append(f"visited {_count(edge['visits'], 'time')}, {last}")
             usual = int((abs((histories.clock[visits] - clock + 12) % 24 - 12) <= 1).sum())
-            if usual >= max(2, _USUAL_SHARE * len(visits)):
+            if has_clocks[asker] and usual >= max(2, _USUAL_SHARE * len(visits)):
                 facts.append(f"{usual:,} of those visits were around {_clock(clock)}")
         if edge["moves"]:
             facts.append(f"went there from the last place {_count(edge['moves'], 'time')}")
@@ -65,6 +70,7 @@ def explain_shortlist(query: Query, crowd: Crowd) -> list[str]:
             facts.append(f"visited by {_count(edge['others_visitors'], 'other user')}")
         if (
             busy_then[n]
+            and has_clocks[asker]
             and edge["others_visitors"] >= 3 * _FEWEST_OTHERS
             and _several_came(crowd, user, candidate, int(clock))
         ):
@@ -77,6 +83,12 @@ def explain_shortlist(query: Query, crowd: Crowd) -> list[str]:
             )
         lines.append("; ".join(facts) or NO_EVIDENCE)
     return lines
+
+
+def _are_dates(histories: Histories, rows: np.ndarray) -> bool:
+    """Whether most of these check-ins are at midnight, and so have no time of day."""
+    is_midnight = (histories.clock[rows] == 0) | (histories.hours[rows] % 24 == 0)
+    return bool(is_midnight.mean() > 0.5)
 
 
 def _visits_of_others(crowd: Crowd, user: int, poi: int) -> np.ndarray:
