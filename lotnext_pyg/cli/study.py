@@ -59,6 +59,8 @@ def compare(
 
     names = list(MODELS) if models == "all" else [name.strip() for name in models.split(",")]
     values = settings.values(context)
+    if "markov" in values and "markov" not in names:  # it is always compared
+        names.append("markov")
     shared = {name: value for name, value in values.items() if not isinstance(value, dict)}
     own = {name.replace("_", "-"): value for name, value in values.items() if name not in shared}
     if strays := own.keys() - {name.replace("_", "-") for name in names}:

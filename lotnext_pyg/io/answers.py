@@ -9,6 +9,8 @@ from typing import Any
 import polars as pl
 
 from lotnext_pyg.errors import InputError
+from lotnext_pyg.io.formats.parquet import read_parquet
+from lotnext_pyg.io.limits import read_bytes
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.io.tables import read_columns
 
@@ -26,15 +28,22 @@ def read_answers(source: Source, origin: str) -> pl.DataFrame:
         origin: What to call it in a message.
     """
     table = _as_table(source, origin)
+    if isinstance(table, pl.DataFrame) and isinstance(table.schema.get("poi"), pl.List | pl.Array):
+        raise InputError(f"The poi column of {origin} holds lists. Name it pois")
     if isinstance(table, pl.DataFrame) and {"question", "pois"} <= set(table.columns):
         return _from_lists(table, origin)
     return _from_rows(read_columns(table, ("question", "poi"), _ORDERS, origin), origin)
 
 
 def _as_table(source: Any, origin: str) -> Any:
-    """A polars frame, or the path of a file that is not JSON. The check-in reader would drop lists."""
+    """A polars frame, or the path of a file that can hold no lists. The check-in reader would drop lists."""
     if isinstance(source, str | os.PathLike):
-        if Path(source).suffix.lower() not in (".jsonl", ".ndjson", ".json"):
+        if not Path(source).is_file():
+            raise InputError(f"{source}, given as {origin}, is not a file")
+        suffix = Path(os.fspath(source).lower().removesuffix(".gz")).suffix
+        if suffix == ".parquet":
+            return read_parquet(Path(source), {})
+        if suffix not in (".jsonl", ".ndjson", ".json"):
             return source
         source = _json_records(Path(source), origin)
     elif isinstance(source, pl.DataFrame | pl.LazyFrame):
@@ -54,7 +63,7 @@ def _as_table(source: Any, origin: str) -> Any:
 
 def _json_records(path: Path, origin: str) -> list[Any]:
     try:
-        text = path.read_text("utf-8-sig")
+        text = read_bytes(path, has_lines=False).decode("utf-8-sig")
         is_one_list = text.lstrip().startswith("[")
         return json.loads(text) if is_one_list else [json.loads(x) for x in text.split("\n") if x.strip()]
     except ValueError as error:
@@ -66,6 +75,9 @@ def _listed(record: Mapping[str, Any], origin: str) -> tuple[str, list[str | Non
     pois = [] if pois is None else pois
     if "question" not in record or isinstance(pois, str | Set | Mapping) or not isinstance(pois, Iterable):
         raise InputError(f"Each of {origin} needs a question and a list of pois, unlike {record!r:.200}")
+    pois = [poi.tolist() if hasattr(poi, "tolist") else poi for poi in pois]  # NumPy's or torch's
+    if any(isinstance(poi, list | tuple | Mapping) for poi in pois):
+        raise InputError(f"The pois of {origin} must be plain ids, best first, unlike {pois!r:.200}")
     return str(record["question"]), [None if poi is None else str(poi) for poi in pois]
 
 
@@ -80,10 +92,34 @@ def _from_lists(table: pl.DataFrame, origin: str) -> pl.DataFrame:
 def _from_rows(table: pl.DataFrame, origin: str) -> pl.DataFrame:
     order = pl.int_range(len(table), eager=True).cast(pl.Float64)
     if given := [name for name in _ORDERS if name in table]:
-        order = table[given[0]].cast(pl.String).str.replace(",", ".")  # a decimal comma
-        order = order.cast(pl.Float64, strict=False).fill_nan(None)
-        if order.has_nulls():
-            value = table[given[0]].filter(order.is_null())[0]
-            raise InputError(f"A {given[0]} of {origin} is not a number: {value!r}")
+        order = _numbers(table[given[0]], origin)
         order = order if given[0] == "rank" else -order
-    return table.select(pl.col("question", "poi").cast(pl.String), attempt=0, order=order)
+    rows = table.select(pl.col("question", "poi").cast(pl.String), order=order)
+    return rows.with_columns(attempt=_attempts().over("question") if "rank" in table else 0)
+
+
+def _attempts() -> pl.Expr:
+    """One question's answers, if its ranks only ever fall to start again.
+
+    Otherwise they are just unsorted.
+    """
+    rank = pl.col("order")
+    falls = (rank < rank.shift()).fill_null(False)
+    is_best = rank == rank.min()
+    starts_again = is_best.first() & (is_best | ~falls).all()
+    return (falls & starts_again).cum_sum()
+
+
+def _numbers(column: pl.Series, origin: str) -> pl.Series:
+    text = column.cast(pl.String)
+    commas = text.filter(text.str.contains(","))
+    if len(commas) and commas.str.contains(r"^-?[1-9]\d{0,2},\d{3}$").all():
+        raise InputError(
+            f"A {column.name} of {origin} is {commas[0]!r}, whose comma may mark thousands or decimals. "
+            "Write the numbers with no comma"
+        )
+    numbers = text.str.replace(",", ".").cast(pl.Float64, strict=False).fill_nan(None)
+    if numbers.has_nulls():
+        value = column.filter(numbers.is_null())[0]
+        raise InputError(f"A {column.name} of {origin} is not a number: {value!r}")
+    return numbers

@@ -1,13 +1,15 @@
 """Outside answers to exported questions, as ranks on the same steps as our models'."""
 
+import warnings
+
 import polars as pl
 import torch
 
-from lotnext_pyg.errors import InputError
+from lotnext_pyg.errors import InputError, InputWarning
 from lotnext_pyg.evaluation.breakdown import NO_POI, TOP, Predictions
 from lotnext_pyg.io.answers import read_answers
 from lotnext_pyg.io.encoding import as_tensor, numbers_of
-from lotnext_pyg.io.ids import spelled_as
+from lotnext_pyg.io.ids import without_point
 from lotnext_pyg.io.sources import Source
 from lotnext_pyg.report.comparison import AnswerCounts
 from lotnext_pyg.study.questions import Exam
@@ -33,7 +35,7 @@ def score_answers(exam: Exam, source: Source, label: str) -> tuple[Predictions, 
     rows = rows.filter(is_first_attempt).sort("step", "order", maintain_order=True)
 
     catalogue = exam.data.ids.pois[: exam.stage.num_pois].cast(pl.String)
-    rows = rows.with_columns(poi=spelled_as(rows["poi"].str.strip_chars(), catalogue))
+    rows = rows.with_columns(poi=_as_catalogued(rows["poi"], catalogue))
     distinct = rows.unique(["step", "poi"], keep="first", maintain_order=True)
     distinct = distinct.select(
         "step",
@@ -48,7 +50,22 @@ def score_answers(exam: Exam, source: Source, label: str) -> tuple[Predictions, 
         unknown_pois=int((distinct["poi"] == NO_POI).sum()),
         longest_answer=len(distinct) and 1 + int(as_tensor(distinct["nth"]).max()),
     )
+    if 2 * counts.unknown_pois > len(distinct):
+        unknown = rows["poi"].filter(numbers_of(rows["poi"], catalogue).is_null())[0]
+        message = f"Most POIs in {origin} are not in the catalogue, such as {unknown!r}. Are they its ids?"
+        warnings.warn(message, InputWarning, 3)
     return _predictions(exam, distinct), counts
+
+
+def _as_catalogued(pois: pl.Series, catalogue: pl.Series) -> pl.Series:
+    """Each id as the catalogue spells it, if that has just one which differs in spaces or leading zeros."""
+
+    def bare(ids: pl.Series) -> pl.Series:
+        return without_point(ids.str.strip_chars()).str.replace(r"^0+(\d+)$", "$1")
+
+    known = pl.DataFrame({"bare": bare(catalogue), "id": catalogue}).unique("bare", keep="none")
+    respelled = known["id"].gather(numbers_of(bare(pois), known["bare"]))
+    return pois.zip_with(pois.is_in(catalogue.implode()) | respelled.is_null(), respelled)
 
 
 def _predictions(exam: Exam, answers: pl.DataFrame) -> Predictions:

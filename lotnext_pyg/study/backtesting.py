@@ -53,9 +53,10 @@ def backtest(
         A row for each period and model, ``markov`` included: ``start``, ``model``, ``n``, ``acc@k``, ``mrr``
         and ``with_time``. A period with no step to score has none.
     """
-    if periods < 1 or not 0.001 <= days <= 36_500:
+    if periods < 1 or days < 0.001 or not periods * days <= 36_500:
         raise InputError(
-            f"periods must be at least 1, and days from 0.001 to 36500, not {periods} and {days}"
+            "periods must be at least 1, days at least 0.001, and all the periods together at most a "
+            f"century, not {periods} and {days}"
         )
     if out is not None:
         with needs_extra("report"):

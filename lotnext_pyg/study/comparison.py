@@ -1,11 +1,13 @@
 """Any models, on one split, over several seeds."""
 
 import hashlib
+import inspect
 import json
 import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +32,13 @@ from lotnext_pyg.study.questions import Exam
 from lotnext_pyg.training.checkpoints import tensor_bytes
 
 Contender = str | type[Model] | NextPOI
+_LIBRARIES = ("lotnext_pyg", "torch", "builtins")
 
 
 def compare(
     checkins: Source | Prepared,
     out: str | os.PathLike[str],
-    models: Iterable[Contender] | Mapping[str, Contender] = (),
+    models: Contender | Iterable[Contender] | Mapping[str, Contender] = (),
     *,
     answers: Mapping[str, Source] | None = None,
     seeds: int = 3,
@@ -67,7 +70,9 @@ def compare(
         splitting: ``protocol``, ``validation``, ``test`` and the filters, as for ``NextPOI.fit``.
     """
     contenders = _labelled(models)
-    answers = answers or {}
+    answers = {} if answers is None else answers
+    if not isinstance(answers, Mapping):
+        raise InputError('answers takes a label for each file or table, as in {"mine": "answers.jsonl"}')
     labels = [*contenders, *answers]
     if shared := contenders.keys() & answers.keys():
         raise InputError(f"{shared.pop()} names both a model and outside answers. Choose another label")
@@ -122,10 +127,10 @@ def compare(
     return comparison
 
 
-def _labelled(models: Iterable[Contender] | Mapping[str, Contender]) -> dict[str, NextPOI]:
-    given = list(
-        models.values() if isinstance(models, Mapping) else [models] if isinstance(models, str) else models
-    )
+def _labelled(models: Contender | Iterable[Contender] | Mapping[str, Contender]) -> dict[str, NextPOI]:
+    if isinstance(models, str | type | NextPOI):
+        models = [models]
+    given = list(models.values() if isinstance(models, Mapping) else models)
     predictors = [model if isinstance(model, NextPOI) else NextPOI(model) for model in given]
     labels = list(models) if isinstance(models, Mapping) else [model_name(model.kind) for model in predictors]
     if repeated := [label for label in labels if labels.count(label) > 1]:
@@ -140,12 +145,23 @@ def _folder_name(experiment: Experiment) -> str:
     work = json.dumps(
         [name, experiment.kind.version, experiment.settings.to_json(), experiment.epochs, experiment.refit]
     )
+    work += _own_source(experiment.kind)
     parts = [re.sub(r"[^\w-]", "-", name)[-60:], hashlib.sha256(work.encode()).hexdigest()[:8]]
     if experiment.with_time:
         parts.append("with-time")
     if experiment.limited_history:
         parts.append("limited-history")
     return "-".join(parts)
+
+
+def _own_source(kind: type[Model]) -> str:
+    """The code of a model from outside the package, so that it is trained again once it has been edited."""
+    own = [base for base in kind.__mro__ if base.__module__.partition(".")[0] not in _LIBRARIES]
+    sources = []
+    for code in (code for base in own for code in (base, *vars(base).values())):
+        with suppress(OSError, TypeError):  # a notebook has the source of methods, but not of classes
+            sources.append(inspect.getsource(code))
+    return "".join(sources)
 
 
 def _predictions(experiment: Experiment, folder: Path, history: bool, progress: bool) -> Predictions:

@@ -100,7 +100,10 @@ def tune(
 
     done: list[dict[str, Any]] = []
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    storage = optuna.storages.JournalStorage(JournalFileBackend(str(out / "optuna.log")))
+    journal = out / "optuna.log"
+    if journal.exists():  # a full disk may have cut the last line, which Optuna would then write on
+        os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
+    storage = optuna.storages.JournalStorage(JournalFileBackend(str(journal)))
     study = optuna.create_study(study_name="tune", storage=storage, direction="maximize", load_if_exists=True)
     while True:
         done = [

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lotnext_pyg.errors import needs_extra
+from lotnext_pyg.errors import InputError, needs_extra
 from lotnext_pyg.models import Model
 
 
@@ -62,6 +62,8 @@ class TensorBoard:
         self._open_writer = SummaryWriter
         self._writer: SummaryWriter | None = None  # so that only a process that logs makes a file
         self.folder = Path(folder)
+        if self.folder.is_file():
+            raise InputError(f"{folder} is a file, and TensorBoard needs a folder")
 
     def __call__(self, epoch: Epoch) -> None:
         self._writer = self._writer or self._open_writer(self.folder)

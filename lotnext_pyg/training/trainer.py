@@ -88,7 +88,15 @@ class Trainer:
 
     @cached_property
     def scheduler(self) -> LRScheduler | None:
-        return self.model.scheduler(self.optimizer)
+        scheduler = self.model.scheduler(self.optimizer)
+        is_on_plateau = isinstance(scheduler, ReduceLROnPlateau)
+        if is_on_plateau and (scheduler.mode == "max" or self.model.schedules_each_batch):  # type: ignore[union-attr]
+            raise InputError(
+                "ReduceLROnPlateau is given each epoch's training loss, so it needs mode='min', and "
+                "cannot go "
+                "with schedules_each_batch"
+            )
+        return scheduler
 
     def keep_as_best(self, ranks: Tensor) -> None:
         """Remember the present weights, and their validation ranks."""

@@ -1,5 +1,6 @@
 import json
 import re
+import runpy
 import tomllib
 from unittest.mock import Mock
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 from polars.testing import assert_frame_equal
 
-from lotnext_pyg import InputError, NextPOI, compare, tune
+from lotnext_pyg import InputError, NextPOI, compare, prepare, tune
 from lotnext_pyg.data import Part
 from lotnext_pyg.evaluation.breakdown import Predictions, breakdown
 from lotnext_pyg.io.encoding import decode, split_table
@@ -161,3 +162,33 @@ def test_tuned_settings_train(lotnext, village_file, tmp_path):
     lotnext("train", village_file, "--out", "run", "--config", "search/best.toml")
     assert best.pop("model") == "tailrank"
     assert best.items() <= json.loads((tmp_path / "run/model/config.json").read_text())["settings"].items()
+
+
+def test_an_edited_model_is_trained_again(village, tmp_path):
+    def figure(sign):
+        path = tmp_path / f"edit{sign}.py"
+        path.write_text(
+            "from lotnext_pyg.models import Model\nimport torch\nclass Mine(Model):\n"
+            "    def score(self, history, steps):\n"
+            f"        return {sign} * torch.arange(float(self.num_pois)).repeat(len(steps), 1)\n"
+        )
+        kind = runpy.run_path(str(path), run_name="mine")["Mine"]
+        return cell(compare(village, tmp_path / "out", {"mine": kind}, seeds=1).table, "mine", "mrr")["value"]
+
+    assert figure(-1) > 2 * figure(1)
+
+
+def test_prepared_check_ins_are_not_split_again(village, tmp_path):
+    data = prepare(village, "paper")
+    for options in ({"protocol": "time"}, {"min_poi_visits": 5}, {"test": village}):
+        with pytest.raises(InputError, match="already split"):
+            compare(data, tmp_path, **options)
+    assert NextPOI("markov").fit(data, "paper").metrics["protocol"] == "paper"
+
+
+def test_tune_goes_on_after_its_journal_was_cut(village, tmp_path):
+    tune(village, tmp_path, "markov", trials=2)
+    journal = tmp_path / "optuna.log"
+    journal.write_bytes(journal.read_bytes()[:-30])
+    tune(village, tmp_path, "markov", trials=4)
+    assert len(pl.read_csv(tmp_path / "trials.csv")) == 4

@@ -1,12 +1,15 @@
+import gzip
 import json
 from dataclasses import replace
 
 import polars as pl
 import pytest
+import torch
 from polars.testing import assert_frame_equal
 
 from lotnext_pyg import InputError, NextPOI, compare, export_questions, prepare
 from lotnext_pyg.data import Part
+from lotnext_pyg.errors import InputWarning
 from lotnext_pyg.io.encoding import decode
 
 
@@ -180,3 +183,48 @@ def test_the_commands(lotnext, village_file, tmp_path):
     )
     assert "told each target's time" in out
     assert "| stay |" in out
+
+
+@pytest.mark.parametrize("spelling", ["{}", "000{}", "{} Cafe "])
+@pytest.mark.parametrize("form", ["tensors", "a.parquet", "a.jsonl.gz", "twice"])
+def test_right_answers_score_however_their_ids_were_kept(village, tmp_path, spelling, form):
+    data = prepare(village.with_columns(poi=pl.format(spelling, "poi")))
+    ids = [one["question"] for one in exported(data, tmp_path / "questions")]
+    targets = targets_of(data)["poi"]
+    if "Cafe" not in spelling:
+        targets = targets.cast(pl.Int64)
+    rows = pl.DataFrame({"question": ids, "poi": targets})
+    lists = rows.select("question", pois=pl.concat_list("poi"))
+    answers = tmp_path / form
+    if form == "a.parquet":
+        lists.write_parquet(answers)
+    elif form == "a.jsonl.gz":
+        answers.write_bytes(gzip.compress(lists.write_ndjson().encode()))
+    elif form == "twice":
+        others = rows.with_columns(pl.col("poi").shuffle(seed=0))
+        blocks = [(rows, 1), (others, 2), (others, 1), (rows, 2)]
+        answers = pl.concat(block.with_columns(rank=rank) for block, rank in blocks)
+    else:
+        convert = list if "Cafe" in spelling else torch.tensor
+        answers = {question: convert(pois) for question, pois in lists.rows()}
+    result = compare(data, tmp_path / "out", answers={"mine": answers}, seeds=1)
+    stage = data.split.test
+    ranked = (stage.history.poi[stage.steps + 1] < stage.num_pois).double().mean()
+    assert value(result, "mine", "acc@1") == pytest.approx(float(ranked))
+    assert result.answers["mine"].repeated_questions == len(ids) * (form == "twice")
+
+
+def test_answers_that_would_be_misread_are_refused(village, tmp_path):
+    question = exported(village, tmp_path / "questions")[0]["question"]
+    for answers, words in [
+        ({question: [["1", 0.9]]}, "plain ids"),
+        ([{"question": question, "poi": ["1", "2"]}], "Name it pois"),
+        (pl.DataFrame({"question": question, "poi": ["1", "2"], "score": ["1,150", "950"]}), "thousands"),
+        (tmp_path / "missing.jsonl", "is not a file"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            compare(village, tmp_path / "out", answers={"mine": answers})
+    with pytest.raises(InputError, match="a label for each"):
+        compare(village, tmp_path / "out", answers="answers.csv")
+    with pytest.warns(InputWarning, match="Most POIs"):
+        compare(village, tmp_path / "out", answers={"mine": {question: ["The Corner"]}}, seeds=1)

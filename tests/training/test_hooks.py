@@ -66,3 +66,16 @@ def test_a_schedule_is_followed_across_an_interruption(village, tmp_path, kind, 
     assert rates == pytest.approx([0.01 * share for share in shares])
     whole = NextPOI(kind, device="cpu").fit(village, epochs=4)
     torch.testing.assert_close(resumed.run.model.state_dict(), whole.run.model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_plateau_of_anything_but_each_epochs_loss_is_refused(village):
+    class Rising(Flashback):
+        def scheduler(self, optimizer):
+            return ReduceLROnPlateau(optimizer, mode="max")
+
+    class EachBatch(OnPlateau):
+        schedules_each_batch = True
+
+    for kind in (Rising, EachBatch):
+        with pytest.raises(InputError, match="each epoch's training loss"):
+            NextPOI(kind).fit(village, epochs=1)
