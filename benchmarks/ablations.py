@@ -62,8 +62,7 @@ def study(data: Prepared, variants: dict[str, dict], args: argparse.Namespace, o
     """Print each variant's figures less those of the full model, and return them."""
     cap = {"max_epochs": args.max_epochs} if args.max_epochs else {}
     models = {label: NextPOI("lotnext", **cap, **settings) for label, settings in variants.items()}
-    seeds = args.seeds if variants is CLEAN else args.noisy_seeds
-    comparison = compare(data, out, models, seeds=seeds, keep_histories=True, progress=True)
+    comparison = compare(data, out, models, seeds=args.seeds, keep_histories=True, progress=True)
     found = {label: [*map(predictions, folders)] for label, folders in comparison.runs.items()}
     if variants is CLEAN:
         for label, source in UNBOOSTED.items():
@@ -89,7 +88,6 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--out", type=Path, default=Path("ablations"))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--noisy-seeds", type=int, default=1)
     parser.add_argument("--max-epochs", type=int, help="a cap, for a quick look")
     args = parser.parse_args()
     data = prepare(args.data)
