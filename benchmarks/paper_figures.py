@@ -9,7 +9,7 @@ from sklearn.manifold import TSNE
 from lotnext_pyg.data import Stage
 from lotnext_pyg.evaluation import TAIL_THRESHOLD
 from lotnext_pyg.models import Model
-from lotnext_pyg.report.figures import COLORS, grouped_bars, legend, panels, trail_map
+from lotnext_pyg.report.figures import COLORS, grouped_bars, legend, panels, trajectory_map
 
 _LEAST_SAMPLES = 10
 
@@ -59,7 +59,7 @@ def trajectory(models: dict[str, Model], stage: Stage, visits: torch.Tensor, pla
     at = int((2 * placed + ((frequency > 0) & (frequency < TAIL_THRESHOLD))).argmax())
     row = int(steps[at])
     target = history.poi[steps[at] + 1]
-    trail = history.position[max(int(history.first_row[row]), row - 5) : row + 1].numpy()
+    trajectory = history.position[max(int(history.first_row[row]), row - 5) : row + 1].numpy()
     figure, axes = panels(len(models), width=13, height=4)
     for one, (name, model) in zip(axes, models.items(), strict=True):
         scores = model.scores(stage.history, stage.steps[at : at + 1])
@@ -70,7 +70,9 @@ def trajectory(models: dict[str, Model], stage: Stage, visits: torch.Tensor, pla
             else "none"
         )
         if placed.any():
-            trail_map(one, places.numpy(), trail[np.isfinite(trail[:, 0])], places[best].numpy())
+            trajectory_map(
+                one, places.numpy(), trajectory[np.isfinite(trajectory[:, 0])], places[best].numpy()
+            )
         title = f"{name}: top 3 have {visits[best].tolist()} visits"
         one.set_title(f"{title}\nthe true POI has {visits[target]}, and rank {rank}", fontsize=10)
     return figure

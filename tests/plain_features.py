@@ -94,11 +94,11 @@ class Question:
 
     def __init__(self, history, row, fitted, own_candidates, seconds, offset):
         self.now = now = history[row]
-        self.trail = history[row - now.number : row + 1]
-        self.read = self.trail[-1000:]
+        self.trajectory = history[row - now.number : row + 1]
+        self.read = self.trajectory[-1000:]
         self.previous = self.back(1)
-        self.home = max(self.trail, key=lambda v: (v.nth, v.number))
-        self.outing = min(100, now.number + 1 - max(v.number for v in self.trail if v.gap > 6))
+        self.home = max(self.trajectory, key=lambda v: (v.nth, v.number))
+        self.outing = min(100, now.number + 1 - max(v.number for v in self.trajectory if v.gap > 6))
 
         self.positions, self.others = {}, defaultdict(list)
         for visit in sorted(fitted, key=lambda v: v.hours):
@@ -125,7 +125,7 @@ class Question:
         self.then = now.hours + self.wait
 
     def back(self, steps):
-        return self.trail[max(0, self.now.number - steps)]
+        return self.trajectory[max(0, self.now.number - steps)]
 
     def lately(self, visit, steps):
         return about(self.now.number - visit.number, steps)
@@ -149,14 +149,14 @@ class Question:
     def others_in(self, poi, hours):
         return sum(int(v.clock) in {int(hour % 24) for hour in hours} for v in self.others[poi])
 
-    def like_wait(self, visit):
+    def similar_wait(self, visit):
         return about(math.log((60 * visit.gap + 2) / (60 * self.wait + 2)), 0.6)
 
     def at_clock(self, visit, hours):
         return about(apart(visit.clock, self.clock), hours)
 
     def step(self):
-        now, trail, habits = self.now, self.trail, self.trail[-100:]
+        now, trajectory, habits = self.now, self.trajectory, self.trajectory[-100:]
         moves = [v for v in habits if v.origin]
         after_here = [b for a, b in pairwise(self.read) if a.poi == now.poi]
         left = [v.following for v in self.departures]
@@ -167,10 +167,10 @@ class Question:
             "last_move": 100 * km(now.place, self.previous.place),
             "move_before": 100 * km(self.previous.place, self.back(2).place),
             "from_home": 100 * km(now.place, self.home.place),
-            "checkins": len(trail),
-            "pois": len({v.poi for v in trail}),
-            "visits_here": sum(v.poi == now.poi for v in trail),
-            "exploring": 100 * mean([v.new for v in trail]),
+            "checkins": len(trajectory),
+            "pois": len({v.poi for v in trajectory}),
+            "visits_here": sum(v.poi == now.poi for v in trajectory),
+            "exploring": 100 * mean([v.new for v in trajectory]),
             "exploring_lately": sum(self.lately(v, 8) for v in habits if v.new),
             "exploring_after_here": sum(v.new and v.came_from(now.poi) for v in habits),
             "quick_moves": 100 * mean([v.quick for v in habits]),
@@ -206,7 +206,7 @@ class Question:
 
     def _own(self, poi):
         now, visits = self.now, [v for v in self.read if v.poi == poi]
-        ever = [v for v in self.trail if v.poi == poi] if visits else []
+        ever = [v for v in self.trajectory if v.poi == poi] if visits else []
 
         def soon(visit):
             ahead = visit.clock - now.clock
@@ -214,7 +214,7 @@ class Question:
 
         return {
             "visits": len(ever),
-            "share": 100 * len(ever) / len(self.trail),
+            "share": 100 * len(ever) / len(self.trajectory),
             "visits_day": sum(about(self.age(v), 24) for v in visits),
             "visits_week": sum(about(self.age(v), 168) for v in visits),
             "visits_month": sum(about(self.age(v), 720) for v in visits),
@@ -233,7 +233,7 @@ class Question:
             "visits_this_time_lately": 4
             * sum(about((v.clock - now.clock + 0.2) % 24, 1) * about(self.age(v), 300) for v in visits),
             "moves_back": sum(a.poi == poi and b.poi == now.poi for a, b in pairwise(self.read)),
-            "visits_outing": sum(v.poi == poi for v in self.trail[-self.outing :]),
+            "visits_outing": sum(v.poi == poi for v in self.trajectory[-self.outing :]),
             "visit_days": bool(visits) + sum(b.hours - a.hours >= 12 for a, b in pairwise(visits)),
         }
 
@@ -249,12 +249,12 @@ class Question:
 
         return {
             "after_this_hour": sum(map(same_hour, arrivals)),
-            "after_this_hour_like_today": sum(
+            "after_this_hour_on_similar_day": sum(
                 same_hour(v) for v in arrivals if (v.origin.weekday >= 5) == (now.weekday >= 5)
             ),
             "after_this_hour_of_week": 4
             * sum(same_hour(v) for v in arrivals if v.origin.weekday == now.weekday),
-            "after_like_gap": sum(v.origin.quick == now.quick for v in arrivals),
+            "after_similar_gap": sum(v.origin.quick == now.quick for v in arrivals),
             "moves": len(moves),
             "moves_lately": 4 * sum(self.lately(v, 30) for v in moves),
             "moves_at_this_hour": 4 * sum(map(same_hour, moves)),
@@ -298,7 +298,9 @@ class Question:
         last_move = 100 * km(now.place, self.previous.place)
         distance, from_previous = 100 * km(now.place, place), 100 * km(self.previous.place, place)
         cosine = (from_previous**2 - last_move**2 - distance**2) / (2 * last_move * distance + 1)
-        recent_places = [v for v in self.trail[-100:] if v.origin and not math.isnan(v.place[0] + place[0])]
+        recent_places = [
+            v for v in self.trajectory[-100:] if v.origin and not math.isnan(v.place[0] + place[0])
+        ]
         closeness = [about(km(v.place, place), 0.2) for v in recent_places]
         return {
             "distance": distance,
@@ -315,8 +317,8 @@ class Question:
         }
 
     def asked_step(self):
-        habits, minutes = [v for v in self.trail[-300:] if v.origin], 60 * self.wait
-        at_clock, like_waits = [self.at_clock(v, 1.5) for v in habits], [*map(self.like_wait, habits)]
+        habits, minutes = [v for v in self.trajectory[-300:] if v.origin], 60 * self.wait
+        at_clock, similar_waits = [self.at_clock(v, 1.5) for v in habits], [*map(self.similar_wait, habits)]
 
         def exploring(weights):
             return 100 * sum(w for w, v in zip(weights, habits, strict=True) if v.new) / (sum(weights) + 0.1)
@@ -334,9 +336,11 @@ class Question:
             "weekend": self.weekday >= 5,
             "at_clock": sum(at_clock),
             "exploring_at_clock": exploring(at_clock),
-            "like_waits": sum(like_waits),
-            "exploring_after_like_wait": exploring(like_waits),
-            "move_after_like_wait": geometric([100 * v.move for v in habits], like_waits, least=0, extra=0.1),
+            "similar_waits": sum(similar_waits),
+            "exploring_after_similar_wait": exploring(similar_waits),
+            "move_after_similar_wait": geometric(
+                [100 * v.move for v in habits], similar_waits, least=0, extra=0.1
+            ),
         }
 
     def asked_edge(self, poi, place):
@@ -344,7 +348,7 @@ class Question:
         arrivals = [v for v in visits if v.origin]
         moves = [v for v in arrivals if v.came_from(now.poi)]
         on_weekday = [v for v in visits if v.weekday == self.weekday]
-        on_like_day = [v for v in visits if (v.weekday >= 5) == (self.weekday >= 5)]
+        on_similar_day = [v for v in visits if (v.weekday >= 5) == (self.weekday >= 5)]
         since_last = 60 * (self.then - visits[-1].hours) if visits else 0
         ratios = [(60 * (b.hours - a.hours) + 30) / (since_last + 30) for a, b in pairwise(visits)]
         around = self.others_in(poi, [self.clock - 1, self.clock, self.clock + 1])
@@ -353,22 +357,23 @@ class Question:
             "at_minute": 4 * sum(self.at_clock(v, 0.12) for v in visits),
             "at_clock": 4 * sum(self.at_clock(v, 0.4) for v in visits),
             "at_hours": 4 * sum(self.at_clock(v, 1.5) for v in visits),
-            "at_clock_like_day": 4 * sum(self.at_clock(v, 0.75) for v in on_like_day),
+            "at_clock_similar_day": 4 * sum(self.at_clock(v, 0.75) for v in on_similar_day),
             "at_clock_on_weekday": 4 * sum(self.at_clock(v, 1.5) for v in on_weekday),
             "at_clock_lately": 16 * sum(self.at_clock(v, 0.75) * self.lately(v, 30) for v in visits),
             "at_clock_this_week": 16
             * sum(self.at_clock(v, 0.75) * about(self.then - v.hours, 168) for v in visits),
             "on_weekday": len(on_weekday),
-            "on_like_day": len(on_like_day),
+            "on_similar_day": len(on_similar_day),
             "since_last": since_last,
             "clock_from_last": 60 * apart(visits[-1].clock, self.clock) if visits else 0,
             "clock_from_closest": 60 * min((apart(v.clock, self.clock) for v in visits), default=0),
-            "like_intervals": 4 * sum(about(ratio - 1 / ratio, 0.5) for ratio in ratios),
-            "after_like_wait": 4 * sum(map(self.like_wait, arrivals)),
-            "after_like_wait_from_here": 4 * sum(map(self.like_wait, moves)),
-            "after_like_wait_from_near": 4
-            * sum(self.like_wait(v) * about(km(v.origin.place, now.place), 0.3) for v in arrivals),
-            "after_like_wait_at_clock": 16 * sum(self.like_wait(v) * self.at_clock(v, 1.5) for v in arrivals),
+            "similar_intervals": 4 * sum(about(ratio - 1 / ratio, 0.5) for ratio in ratios),
+            "after_similar_wait": 4 * sum(map(self.similar_wait, arrivals)),
+            "after_similar_wait_from_here": 4 * sum(map(self.similar_wait, moves)),
+            "after_similar_wait_from_near": 4
+            * sum(self.similar_wait(v) * about(km(v.origin.place, now.place), 0.3) for v in arrivals),
+            "after_similar_wait_at_clock": 16
+            * sum(self.similar_wait(v) * self.at_clock(v, 1.5) for v in arrivals),
             "from_here_at_clock": 4 * sum(self.at_clock(v, 1.5) for v in moves),
             "speed": km(now.place, place) / (self.wait + 1 / 60),
             "others_at_hour": self.others_in(poi, [self.clock]),

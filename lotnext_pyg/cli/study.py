@@ -200,7 +200,7 @@ def tune(
 
 def report(
     run: RunFolder,
-    user: Annotated[str | None, Option(help="Add a map of this user's trail and predictions.")] = None,
+    user: Annotated[str | None, Option(help="Add a map of this user's trajectory and predictions.")] = None,
     out: Annotated[Path | None, Option(help="By default, report.html in the run's folder.")] = None,
     overwrite: Overwrite = False,
     device: Device = "auto",

@@ -3,16 +3,17 @@
 from copy import copy
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
 
 WEEK_HOURS = 168
+Seconds = TypeVar("Seconds", Tensor, float)
 _EPOCH_HOUR_OF_WEEK = 72  # 1970 began on a Thursday
 
 
-def local_time(time: Tensor, utc_offset: Tensor) -> Tensor:
+def local_time(time: Seconds, utc_offset: Seconds) -> Seconds:
     """Unix seconds as a clock shows them that is ``utc_offset`` minutes ahead."""
     return time + 60 * utc_offset
 

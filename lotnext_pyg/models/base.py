@@ -89,6 +89,7 @@ class Model(nn.Module):
         )
 
     def optimizer(self) -> torch.optim.Optimizer:
+        """By default, AdamW over all the parameters, with the settings' rate and decay."""
         settings = self.settings
         return torch.optim.AdamW(
             self.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True

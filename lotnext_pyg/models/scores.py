@@ -43,6 +43,7 @@ class Scores(ABC):
         """Some steps' scores for every POI."""
 
     def cross_entropy(self, poi: Tensor) -> Tensor:
+        """``[N]``: each step's cross-entropy, given its target ``poi``."""
         return self.logsumexp() - self.at(poi)
 
     def first(self, count: int) -> "Scores":

@@ -53,7 +53,7 @@ class Calibration(nn.Module):
             values.zero_()
 
     def forward(self, cosines: Array, samples: Array, valid: Array, pooled: bool, learn: bool) -> Array:
-        """``[E]`` log odds.
+        """Return each edge's ``[E]`` log odds of being real.
 
         Args:
             cosines: ``[4, E]``

@@ -12,6 +12,8 @@ _EPS = 1e-10
 class LongTailLoss(nn.Module):
     r"""Cross-entropy for a linear classifier with many rare classes, with no N x P logit matrix.
 
+    It is the loss of `"Taming the Long Tail in Human Mobility Prediction"
+    <https://openreview.net/forum?id=wT2TIfHKp8>`_.
     Each logit is raised by :math:`\alpha_j = \tau (1 - \log f_j / \log f_{max})` (Eq. 9), and samples
     that point away from their own class's weights count for more (Eq. 10-13).
 
@@ -50,7 +52,14 @@ class LongTailLoss(nn.Module):
             self.alpha = self.adjustment(frequencies).to(self.alpha)
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor) -> Tensor:
-        """Eq. 14 for the logits ``x @ weight.T + bias``: ``[N, D]``, ``[P, D]``, ``[P]``, ``[N]``."""
+        """Return the mean loss of Eq. 14, for the logits ``x @ weight.T + bias``.
+
+        Args:
+            x: ``[N, D]``: the classifier's inputs.
+            weight: ``[P, D]``: its weights.
+            bias: ``[P]``: its bias, if it has one.
+            target: ``[N]``: each sample's class.
+        """
         return self.with_cross_entropy(x, weight, bias, target)[1]
 
     def from_logits(self, logits: Tensor, target: Tensor) -> Tensor:

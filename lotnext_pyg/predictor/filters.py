@@ -43,7 +43,7 @@ class Filters:
 
 
 def checked_point(point: Any, name: str) -> np.ndarray:
-    """``[2]`` degrees."""
+    """Check a latitude and a longitude, and return them as ``[2]`` degrees."""
     try:
         degrees = np.asarray(point, np.float64)
     except (TypeError, ValueError):

@@ -213,7 +213,7 @@ class _Request:
 
 
 def _joined(parts: list[_Answers]) -> _Answers:
-    """In the order of the questions."""
+    """Join the parts, in the order of the questions."""
     if len(parts) == 1 and (parts[0].question[1:] >= parts[0].question[:-1]).all():
         return parts[0]
     whole = _Answers(*map(np.concatenate, zip(_NOTHING, *parts, strict=True)))

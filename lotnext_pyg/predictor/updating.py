@@ -20,7 +20,7 @@ from lotnext_pyg.predictor.run_state import Run, RunPart
 
 
 def updated(run: Run, source: Source) -> Run:
-    """With these check-ins added. A model with an open catalogue counts them too."""
+    """Return the run with these check-ins added. A model with an open catalogue counts them too."""
     try:
         new, wider = run.taking_in(source)
     except NoRowsError:
@@ -38,7 +38,7 @@ def updated(run: Run, source: Source) -> Run:
 
 
 def with_venues(run: Run, source: Source) -> Run:
-    """With the venues of this table added, moved, renamed, closed or opened again."""
+    """Return the run with this table's venues added, moved, renamed, closed or opened again."""
     table = read_places(source, remembered=run.remembered)
     table = table.with_columns(conform_ids(table["poi"], run.ids.pois))
     ids = Ids(run.ids.users, extend(run.ids.pois, table["poi"]), run.ids.categories)

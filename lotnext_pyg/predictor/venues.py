@@ -8,7 +8,7 @@ SCHEMA = {"name": pl.String, "category": pl.String, "listed": pl.Boolean, "close
 
 
 def padded(venues: pl.DataFrame | None, count: int) -> pl.DataFrame:
-    """With blank rows, up to one for each of ``count`` POIs."""
+    """Add blank rows, until there is one for each of ``count`` POIs."""
     missing = count - (0 if venues is None else len(venues))
     if venues is not None and missing == 0:
         return venues
@@ -19,7 +19,7 @@ def padded(venues: pl.DataFrame | None, count: int) -> pl.DataFrame:
 
 
 def described_by_checkins(venues: pl.DataFrame | None, table: pl.DataFrame, pois: pl.Series) -> pl.DataFrame:
-    """With the latest name and category that the check-ins give each POI which has none."""
+    """Give each POI that has no name or category the latest that its check-ins give."""
     venues = padded(venues, len(pois))
     for name in ("name", "category"):
         if name in table:
@@ -30,7 +30,7 @@ def described_by_checkins(venues: pl.DataFrame | None, table: pl.DataFrame, pois
 
 
 def described_by_table(venues: pl.DataFrame, table: pl.DataFrame, pois: pl.Series) -> pl.DataFrame:
-    """With all that a venue table says. What it leaves empty stays as it was."""
+    """Take in all that a venue table says. What it leaves empty stays as it was."""
     venues = padded(venues, len(pois))
     table = table.with_columns(listed=True)
     return venues.with_columns(
@@ -39,7 +39,7 @@ def described_by_table(venues: pl.DataFrame, table: pl.DataFrame, pois: pl.Serie
 
 
 def without(venues: pl.DataFrame, is_gone: pl.Series, categories: pl.Series) -> pl.DataFrame:
-    """With no text for these POIs, and none of these categories but where a venue table gave them."""
+    """Erase these POIs' text, and these categories wherever no venue table gave them."""
     is_private = pl.col("category").is_in(categories.implode()) & ~pl.col("listed")
     return venues.with_columns(
         pl.when(~is_gone).then("name"), pl.when(~is_gone & ~is_private).then("category")

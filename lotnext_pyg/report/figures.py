@@ -202,30 +202,31 @@ def pruning(score: np.ndarray, keep: np.ndarray, poi_visits: np.ndarray, thresho
     return figure
 
 
-def trail_map(
-    axes: Axes, positions: np.ndarray, trail: np.ndarray, suggested: np.ndarray, close_up: bool = False
+def trajectory_map(
+    axes: Axes, positions: np.ndarray, trajectory: np.ndarray, suggested: np.ndarray, close_up: bool = False
 ) -> None:
-    """A user's trail, and their suggestions, which are numbered.
+    """A user's trajectory, and their suggestions, which are numbered.
 
     Args:
         axes: Where to draw.
-        positions: All POIs, in ``[P, 2]`` degrees. They are drawn as kilometres from the end of the trail.
-        trail: The user's latest places, in order.
+        positions: All POIs, in ``[P, 2]`` degrees. They are drawn as kilometres from the end of the
+            trajectory.
+        trajectory: The user's latest places, in order.
         suggested: The suggestions' places, best first.
-        close_up: Zoom to the suggestions, and not to the whole trail.
+        close_up: Zoom to the suggestions, and not to the whole trajectory.
     """
-    center = trail[-1]
+    center = trajectory[-1]
 
     def km(position: np.ndarray) -> np.ndarray:
         east = ((position[:, 1] - center[1] + 180) % 360 - 180) * np.cos(np.radians(center[0]))
         return _KM_PER_DEGREE * np.stack([east, position[:, 0] - center[0]], axis=1)
 
     positions = km(positions)
-    trail = km(trail)
+    trajectory = km(trajectory)
     suggested = km(suggested)
     ranks = np.flatnonzero(np.isfinite(suggested[:, 0])) + 1
     suggested = suggested[ranks - 1]
-    shown = np.vstack([trail, suggested])
+    shown = np.vstack([trajectory, suggested])
     if close_up and len(suggested):
         shown = suggested[_is_in_main_group(suggested)]
     middle, half = _square_around(shown)
@@ -233,7 +234,7 @@ def trail_map(
     axes.scatter(
         others[:, 0], others[:, 1], s=5, color="#c9cfd6", linewidths=0, rasterized=True, label="other POIs"
     )
-    axes.plot(*trail.T, ".-", color=BLUE, linewidth=0.8, alpha=0.5, label="latest check-ins")
+    axes.plot(*trajectory.T, ".-", color=BLUE, linewidth=0.8, alpha=0.5, label="latest check-ins")
     axes.scatter(0, 0, s=330, facecolors="none", edgecolors=BLUE, linewidths=1.5, label="the last one")
     axes.scatter(suggested[:, 0], suggested[:, 1], s=18, color=ORANGE, zorder=3, label="suggestions, by rank")
     axes.set(xlabel="km east", ylabel="km north", aspect="equal")
@@ -244,14 +245,14 @@ def trail_map(
     legend(axes, loc="upper left", bbox_to_anchor=(1, 1), markerscale=0.7)
 
 
-def trail_maps(positions: np.ndarray, trail: np.ndarray, suggested: np.ndarray) -> Figure:
-    """``trail_map`` of the suggestions close up, and beside it of the whole trail."""
+def trajectory_maps(positions: np.ndarray, trajectory: np.ndarray, suggested: np.ndarray) -> Figure:
+    """``trajectory_map`` of the suggestions close up, and beside it of the whole trajectory."""
     figure, (close, whole) = panels(2, width=10, height=4.2)
-    trail_map(close, positions, trail, suggested, close_up=True)
-    trail_map(whole, positions, trail, suggested)
+    trajectory_map(close, positions, trajectory, suggested, close_up=True)
+    trajectory_map(whole, positions, trajectory, suggested)
     close.legend().remove()
     close.set_title("The suggestions, close up", fontsize=10)
-    whole.set_title("The whole trail", fontsize=10)
+    whole.set_title("The whole trajectory", fontsize=10)
     return figure
 
 

@@ -27,7 +27,7 @@ from lotnext_pyg.report import figures
 from lotnext_pyg.report.comparison import comparison_tables
 from lotnext_pyg.report.tables import conditions_in_words
 
-_TRAIL = 30
+_TRAJECTORY_LENGTH = 30
 
 
 def write_report(predictor: NextPOI, path: str | os.PathLike[str], *, user: Any = None) -> None:
@@ -39,7 +39,7 @@ def write_report(predictor: NextPOI, path: str | os.PathLike[str], *, user: Any 
         user: Add a map of this user's latest check-ins and suggestions.
     """
     run = predictor.run
-    trail = None if user is None else _trail(predictor, user)
+    trajectory = None if user is None else _trajectory(predictor, user)
     visits = run.visits[run.visits > 0]
     curve = run.metrics["curve"]
     tail = visits < TAIL_THRESHOLD
@@ -62,7 +62,7 @@ def write_report(predictor: NextPOI, path: str | os.PathLike[str], *, user: Any 
         curves=curve and _image(figures.learning_curves(curve, run.metrics["epochs"])),
         accuracy=_accuracy(run),
         pruning=_pruning(run),
-        trail=trail,
+        trajectory=trajectory,
     )
     write_file(path, page, private=user is not None)
 
@@ -126,7 +126,7 @@ def _pruning(run: Run) -> dict[str, Any] | None:
     }
 
 
-def _trail(predictor: NextPOI, user: Any) -> dict[str, Any]:
+def _trajectory(predictor: NextPOI, user: Any) -> dict[str, Any]:
     run = predictor.run
     rows = run.rows_of(known_numbers([user], run.ids.users)[0])
     if len(rows) == 0:
@@ -134,15 +134,15 @@ def _trail(predictor: NextPOI, user: Any) -> dict[str, Any]:
     explains = type(run.model).explain is not Model.explain
     suggested = predictor.predict(users=[user], explain=explains)
     described = [name for name in ("name", "category") if name in suggested]
-    trail = run.located(run.history[rows]).position
+    trajectory = run.located(run.history[rows]).position
     image = None
-    if len(trail := trail[trail[:, 0].isfinite()][-_TRAIL:]):
+    if len(trajectory := trajectory[trajectory[:, 0].isfinite()][-_TRAJECTORY_LENGTH:]):
         positions = suggested.select("lat", "lon").to_numpy()
-        image = _image(figures.trail_maps(run.positions.numpy(), trail.numpy(), positions))
+        image = _image(figures.trajectory_maps(run.positions.numpy(), trajectory.numpy(), positions))
     return {
         "user": user,
         "checkins": len(rows),
-        "shown": len(trail),
+        "shown": len(trajectory),
         "image": image,
         "suggested": suggested.to_dicts(),
         "explains": explains,

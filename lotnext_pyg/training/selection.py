@@ -19,7 +19,7 @@ _FEWEST_STEPS = 100  # fewer validation steps cannot show a gain
 _MOST_FINE_TUNING_STEPS = 16_000
 _WORST_RANK = 100  # a move among worse ranks is no use to anyone
 _STANDARD_ERRORS = 1.5
-# The share of the MRR that a setting's next value must gain. After the final fit, smaller gains were losses.
+# The share of the MRR that a setting's next value must gain. A smaller gain does not outlast the final fit.
 _LEAST_RANKING_GAIN = 0.005
 
 

@@ -9,7 +9,7 @@ from lotnext_pyg.io.encoding import decode, split_table
 from lotnext_pyg.predictor.prepared import prepare
 
 
-def trails(**pois_by_user):
+def trajectories(**pois_by_user):
     """One check-in an hour for each user, at the POIs given."""
     rows = [(user, poi, hour) for user, pois in pois_by_user.items() for hour, poi in enumerate(pois)]
     table = pl.DataFrame(rows, ["user", "poi", "time"], orient="row")
@@ -28,7 +28,7 @@ def test_paper_counts_on_real_data(real_data, name, counts):
 
 
 def test_paper_parts():
-    split, ids = split_table(trails(short="a" * 100, long="b" * 139 + "c"), "paper")
+    split, ids = split_table(trajectories(short="a" * 100, long="b" * 139 + "c"), "paper")
     # 139 steps: 111 fitted, of which 11 validate; one whole window of the other 28.
     assert (
         split.part.tolist()
@@ -40,7 +40,7 @@ def test_paper_parts():
 
 
 def test_time_cuts_the_calendar_and_ranks_only_earlier_pois():
-    table = trails(u="aaaaaaaabc", v="aaaaaaaaab")
+    table = trajectories(u="aaaaaaaabc", v="aaaaaaaaab")
     split, _ = split_table(pl.concat([table, table]).sort("time"), "time")
     assert split.part.tolist() == ([Part.TRAIN] * 8 + [Part.VALIDATION, Part.TEST]) * 2
     assert (split.validation.num_pois, split.test.num_pois, split.checkins.num_pois) == (1, 2, 3)
@@ -52,7 +52,7 @@ def test_all_holds_nothing_out(village):
 
 
 def test_pois_are_filtered_before_users():
-    split, ids = split_table(trails(u="aab", v="aaa"), "all", min_poi_visits=2, min_user_visits=3)
+    split, ids = split_table(trajectories(u="aab", v="aaa"), "all", min_poi_visits=2, min_user_visits=3)
     assert (ids.users.to_list(), len(split.checkins)) == (["v"], 3)
 
 
@@ -67,11 +67,11 @@ def test_pois_are_filtered_before_users():
 )
 def test_nothing_left(arguments, cause):
     with pytest.raises(InputError, match=cause):
-        split_table(trails(u="aab"), **arguments)
+        split_table(trajectories(u="aab"), **arguments)
 
 
 def test_graphs_count_visits_and_moves():
-    fitted = split_table(trails(u="aabab", v="cb"), "all")[0].test.fitted  # numbered a, c, b
+    fitted = split_table(trajectories(u="aabab", v="cb"), "all")[0].test.fitted  # numbered a, c, b
     visits, moves = user_poi_graph(fitted, 3), transition_graph(fitted, 3)
     assert visits.validate()
     assert visits[VISITS].edge_index.T.tolist() == [[0, 0], [1, 1], [0, 2], [1, 2]]
@@ -100,7 +100,9 @@ def test_test_rows_change_no_graph_weight_or_frequency(village, protocol):
 
 
 def test_hour_of_week_is_local():
-    table = trails(u="ab").with_columns(utc_offset=pl.Series([None, -300]))  # Thursday 00:00 and 01:00 UTC
+    table = trajectories(u="ab").with_columns(
+        utc_offset=pl.Series([None, -300])
+    )  # Thursday 00:00 and 01:00 UTC
     assert split_table(table, "all")[0].checkins.hour_of_week.equal(torch.tensor([72, 68]))
 
 
@@ -174,7 +176,7 @@ def test_the_published_benchmarks_targets(real_data):
 
 
 def test_leave_last_out():
-    split, _ = split_table(trails(u="abcd", v="ab", w="aab"), "leave-last-out")
+    split, _ = split_table(trajectories(u="abcd", v="ab", w="aab"), "leave-last-out")
     assert split.part.tolist() == [0, 0, 1, 2, 0, 0, 0, 1, 2]
     assert (split.test.num_pois, split.test.forecasts) == (3, False)
 
@@ -190,7 +192,7 @@ def test_getnexts_own_trips(real_data):
 
 
 def test_trips_open_at_gaps_midnights_and_caps():
-    checkins = split_table(trails(u="aaaaaa", v="aa").with_columns(utc_offset=-120), "all")[0].checkins
+    checkins = split_table(trajectories(u="aaaaaa", v="aa").with_columns(utc_offset=-120), "all")[0].checkins
     assert TripRule(each_day=True, longest=3).starts(checkins).tolist() == [0, 0, 2, 2, 2, 5, 6, 6]
     assert TripRule(gap_hours=1).starts(checkins).tolist() == [0] * 6 + [6] * 2
     assert TripRule(gap_hours=0.9).starts(checkins).equal(checkins.rows)

@@ -18,13 +18,13 @@ def test_scores_are_logs_of_the_counts(name, split):
     for step, value, poi in zip(steps, values, pois, strict=True):
         expected = stage.fitted.poi.bincount(minlength=stage.num_pois).double() + 0.5
         expected /= expected.sum()
-        trail = stage.history.poi[stage.history.first_row[step] : step + 1].tolist()
-        for i, visited in enumerate(trail):
+        trajectory = stage.history.poi[stage.history.first_row[step] : step + 1].tolist()
+        for i, visited in enumerate(trajectory):
             if name == "personal":
                 expected[visited] += 1
             if name == "markov":
-                expected[visited] += 0.5 ** ((len(trail) - 1 - i) / 50) + 2 * (
-                    i > 0 and trail[i - 1] == trail[-1]
+                expected[visited] += 0.5 ** ((len(trajectory) - 1 - i) / 50) + 2 * (
+                    i > 0 and trajectory[i - 1] == trajectory[-1]
                 )
         assert_close(value.exp(), expected[poi], rtol=1e-6, atol=0)
         assert poi.unique().equal(torch.arange(stage.num_pois))

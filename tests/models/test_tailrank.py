@@ -215,11 +215,13 @@ def test_the_share_left_to_other_pois_is_calibrated(predictor, town, pretrained)
 
 def test_a_new_user_at_a_new_poi_and_the_reasons(predictor, town):
     start = town["time"].max()
-    trail = [
+    trajectory = [
         (poi, hours, 0.0027 * (poi == "desk"))
         for poi, hours in zip(["cafe", "desk"] * 3, [0, 1, 24, 25, 73], strict=False)
     ]
-    rows = [("new", poi, start + timedelta(hours=hours), 10 + north, 10.0) for poi, hours, north in trail]
+    rows = [
+        ("new", poi, start + timedelta(hours=hours), 10 + north, 10.0) for poi, hours, north in trajectory
+    ]
     history = pl.DataFrame(rows, ["user", "poi", "time", "lat", "lon"], orient="row")
     assert predictor.predict(history.head(1))["poi"][0] == "cafe"
     reasons = dict(predictor.predict(history, k=10_000, explain=True).select("poi", "evidence").rows())

@@ -62,10 +62,10 @@ def test_every_feature_against_plain_python(town, unplaced, shortlisted):
         own = evidence.poi[(evidence.question == n) & ~evidence.added].tolist()
         added = evidence.poi[(evidence.question == n) & evidence.added].tolist()
         plain = Question(visits, step, fitted_visits, own, float(time[n]), int(offset[n]))
-        trail = [visit.poi for visit in plain.trail]
+        trajectory = [visit.poi for visit in plain.trajectory]
         assert len({*own, *added}) == len(own + added)
-        assert {*trail[-128:], *(poi for _, poi in plain.nearest)} <= set(own)
-        assert all(poi in trail or plain.others[poi] for poi in own)
+        assert {*trajectory[-128:], *(poi for _, poi in plain.nearest)} <= set(own)
+        assert all(poi in trajectory or plain.others[poi] for poi in own)
         assert set(added) == {poi for asker, poi in given if asker == n} - set(own)
         places = {poi: plain.place_of(poi) for poi in own}
         for poi in added:

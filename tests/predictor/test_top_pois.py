@@ -117,8 +117,8 @@ def test_predict_matches_brute_force(town, kind):
         run = predictor.run if history is None else predictor.run.taking_in(history)[1]
         for user in users:
             rows = known.filter(user=user)
-            trail, visited = rows.select("lat", "lon").drop_nulls().rows(), rows["poi"].to_list()
-            center = options.get("near", trail[-1] if trail else (None, None))
+            trajectory, visited = rows.select("lat", "lon").drop_nulls().rows(), rows["poi"].to_list()
+            center = options.get("near", trajectory[-1] if trajectory else (None, None))
             place = {poi: (venues[poi]["lat"], venues[poi]["lon"]) for poi in pois}
             place["home"] = [(None, None), *rows.filter(poi="home").select("lat", "lon").rows()][-1]
             barred = set(lists["exclude"][user] if "exclude" in lists else [])

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from lotnext_pyg import NextPOI
-from lotnext_pyg.report.figures import trail_maps
+from lotnext_pyg.report.figures import trajectory_maps
 from lotnext_pyg.report.page import write_report
 
 MARK = "<script>$x^$&"
@@ -71,9 +71,9 @@ def test_names_and_categories_stay_text(village, tmp_path):
 
 
 def test_the_map_zooms_to_the_suggestions():
-    trail = np.array([[48.0, 9.0], [47.0, 8.0]])
+    trajectory = np.array([[48.0, 9.0], [47.0, 8.0]])
     suggested = np.array([*([47.0 + n // 2 * 1e-3, 8.0] for n in range(8)), [np.nan, np.nan], [47.5, 8.0]])
-    close, whole = trail_maps(trail, trail, suggested).axes
+    close, whole = trajectory_maps(trajectory, trajectory, suggested).axes
     assert np.ptp(close.get_ylim()) < 1 < 100 < np.ptp(whole.get_ylim())
     assert len({text.get_position() for text in close.texts}) == 8
     assert [text.get_text() for text in whole.texts] == [*"12345678", "10"]

@@ -38,7 +38,7 @@ def as_polars(source: Any, chosen: Mapping[str, str]) -> pl.DataFrame:
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
-    """Without importing a library that the caller has not."""
+    """Check the type, without importing a library that the caller has not."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 

@@ -59,7 +59,7 @@ class Flashback(WindowModel):
         return nn.RNN(channels, channels, batch_first=True)
 
     def inputs(self, windows: Windows) -> Tensor:
-        """``[B, L, d]``."""
+        """Return the RNN's ``[B, L, d]`` inputs."""
         return self.pois(windows.checkins.poi[windows.rows])
 
     def weights(self, windows: Windows, inputs: Tensor) -> Tensor:

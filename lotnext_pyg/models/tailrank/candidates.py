@@ -109,28 +109,28 @@ def _add_best(table: np.ndarray, chosen: np.ndarray, size: int, best: np.ndarray
 
 
 @inner
-def _find_successors(crowd: Counts, user: int, here: int, best: np.ndarray) -> None:
+def _find_successors(counts: Counts, user: int, here: int, best: np.ndarray) -> None:
     """Where others went next. The stored order counts this user's moves too, so read that many more."""
-    if here < len(crowd.visitors):
-        enough = SUCCESSORS + 1 + by_user(crowd, user, MOVE, here, 0, ANY)
-        start = crowd.successor_starts[here]
-        for at in range(start, lesser(crowd.successor_starts[here + 1], start + enough)):
-            poi = np.int64(crowd.successors[at])
-            moves = by_others(crowd, user, MOVE, here, poi, poi + 1)
+    if here < len(counts.visitors):
+        enough = SUCCESSORS + 1 + by_user(counts, user, MOVE, here, 0, ANY)
+        start = counts.successor_starts[here]
+        for at in range(start, lesser(counts.successor_starts[here + 1], start + enough)):
+            poi = np.int64(counts.successors[at])
+            moves = by_others(counts, user, MOVE, here, poi, poi + 1)
             if moves:
-                _offer(best, moves, np.float64(km(crowd.place, here, crowd.place, poi)), poi)
+                _offer(best, moves, np.float64(km(counts.place, here, counts.place, poi)), poi)
 
 
 @inner
-def _find_popular(crowd: Counts, user: int, best: np.ndarray) -> None:
+def _find_popular(counts: Counts, user: int, best: np.ndarray) -> None:
     untouched = 0
-    for at in range(len(crowd.popular)):
-        poi = np.int64(crowd.popular[at])
-        visits = all_by_others(crowd, user, HOUR, poi)
+    for at in range(len(counts.popular)):
+        poi = np.int64(counts.popular[at])
+        visits = all_by_others(counts, user, HOUR, poi)
         if visits:
             _offer(best, visits, 0.0, poi)
         # Past this many POIs that the user's own visits did not lift, none can reach the cut.
-        untouched += visits == by_all(crowd, HOUR, poi)
+        untouched += visits == by_all(counts, HOUR, poi)
         if untouched > POPULAR:
             break
 
@@ -150,7 +150,7 @@ def _own(histories: Histories, row: int, table: np.ndarray, chosen: np.ndarray) 
 
 def choose_candidates(
     histories: Histories,
-    crowd: Counts,
+    counts: Counts,
     rows: np.ndarray,
     nearest: np.ndarray,
     chosen: np.ndarray,
@@ -160,13 +160,13 @@ def choose_candidates(
 ) -> None:
     """Fill the first ``sizes[n]`` entries of each row of ``chosen``, for one worker's share of the rows."""
     best = np.zeros((SUCCESSORS + 1, 3))
-    _choose(histories, crowd, rows, nearest, chosen, sizes, _hash_table(MOST), best, worker, workers)
+    _choose(histories, counts, rows, nearest, chosen, sizes, _hash_table(MOST), best, worker, workers)
 
 
 @kernel(error_model="numpy", _nrt=False)
 def _choose(
     histories: Histories,
-    crowd: Counts,
+    counts: Counts,
     rows: np.ndarray,
     nearest: np.ndarray,
     all_chosen: np.ndarray,
@@ -185,7 +185,7 @@ def _choose(
         for column in range(nearest.shape[1]):
             if nearest[n, column] >= 0:
                 size = _add(table, chosen, size, nearest[n, column])
-        _find_successors(crowd, histories.user[row], histories.poi[row], best)
+        _find_successors(counts, histories.user[row], histories.poi[row], best)
         size = _add_best(table, chosen, size, best)
-        _find_popular(crowd, histories.user[row], best[: POPULAR + 1])
+        _find_popular(counts, histories.user[row], best[: POPULAR + 1])
         sizes[n] = _add_best(table, chosen, size, best[: POPULAR + 1])

@@ -83,42 +83,42 @@ def _between(values: np.ndarray, start: int, stop: int, low: int, high: int) -> 
 
 
 @inner
-def by_user(crowd: Counts, user: int, kind: int, poi: int, low: int, high: int) -> int:
+def by_user(counts: Counts, user: int, kind: int, poi: int, low: int, high: int) -> int:
     """The user's own fitted events from ``poi`` to a number in ``[low, high)``. Only ever subtract this."""
-    if user == NOBODY or user + 1 >= crowd.own_starts.shape[1]:
+    if user == NOBODY or user + 1 >= counts.own_starts.shape[1]:
         return 0
-    start = crowd.own_starts[kind, user]
-    stop = crowd.own_starts[kind, user + 1]
-    return _between(crowd.own_keys, start, stop, poi * ANY + low, poi * ANY + high)
+    start = counts.own_starts[kind, user]
+    stop = counts.own_starts[kind, user + 1]
+    return _between(counts.own_keys, start, stop, poi * ANY + low, poi * ANY + high)
 
 
 @inner
-def by_all(crowd: Counts, kind: int, poi: int) -> int:
+def by_all(counts: Counts, kind: int, poi: int) -> int:
     """Everyone's fitted events from ``poi``."""
-    return crowd.starts[kind, poi + 1] - crowd.starts[kind, poi] if poi + 1 < crowd.starts.shape[1] else 0
+    return counts.starts[kind, poi + 1] - counts.starts[kind, poi] if poi + 1 < counts.starts.shape[1] else 0
 
 
 @inner
-def all_by_others(crowd: Counts, user: int, kind: int, poi: int) -> int:
+def all_by_others(counts: Counts, user: int, kind: int, poi: int) -> int:
     """Other users' fitted events from ``poi``."""
-    return by_all(crowd, kind, poi) - by_user(crowd, user, kind, poi, 0, ANY)
+    return by_all(counts, kind, poi) - by_user(counts, user, kind, poi, 0, ANY)
 
 
 @inner
-def by_others(crowd: Counts, user: int, kind: int, poi: int, low: int, high: int) -> int:
+def by_others(counts: Counts, user: int, kind: int, poi: int, low: int, high: int) -> int:
     """Those of them to a number in ``[low, high)``."""
-    if poi + 1 >= crowd.starts.shape[1]:
+    if poi + 1 >= counts.starts.shape[1]:
         return 0
-    events = _between(crowd.numbers, crowd.starts[kind, poi], crowd.starts[kind, poi + 1], low, high)
-    return events - by_user(crowd, user, kind, poi, low, high) if events else 0
+    events = _between(counts.numbers, counts.starts[kind, poi], counts.starts[kind, poi + 1], low, high)
+    return events - by_user(counts, user, kind, poi, low, high) if events else 0
 
 
 @inner
-def others_in_hours(crowd: Counts, user: int, poi: int, first: int, count: int) -> int:
+def others_in_hours(counts: Counts, user: int, poi: int, first: int, count: int) -> int:
     """Other users' fitted visits in ``count`` hours of the day, which may pass midnight."""
     visits = 0
     while count > 0:
-        visits += by_others(crowd, user, HOUR, poi, first, first + count)
+        visits += by_others(counts, user, HOUR, poi, first, first + count)
         count -= 24 - first
         first = 0
     return visits

@@ -81,7 +81,7 @@ class Crowd:
         return KDTree(place[pois], balanced_tree=False), pois
 
     def _map_of_others(self, user: int) -> _Map:
-        """Without the POIs that only this user has visited."""
+        """Return the map without the POIs that only this user has visited."""
         if (known := self._maps_of_others.get(user)) is None:
             starts = self.counts.own_starts[HOUR, user : user + 2]
             own = self.counts.own_keys[starts[0] : starts[-1]] // ANY if len(starts) else starts
@@ -116,7 +116,7 @@ class Crowd:
 
 @kernel(error_model="numpy", _nrt=False)
 def _take_known(
-    crowd: Counts,
+    counts: Counts,
     user: np.ndarray,
     pois: np.ndarray,
     steps: np.ndarray,
@@ -135,7 +135,7 @@ def _take_known(
                 done[n] = True
                 break
             poi = pois[index[n, column]]
-            if crowd.visitors[poi] < 2 and all_by_others(crowd, user[step], HOUR, poi) == 0:
+            if counts.visitors[poi] < 2 and all_by_others(counts, user[step], HOUR, poi) == 0:
                 continue
             if taken == found.shape[1]:
                 # A tie across the cut is dropped whole, or the POIs' numbers would decide it.

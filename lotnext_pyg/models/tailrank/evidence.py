@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lotnext_pyg.data import Query
-from lotnext_pyg.data.checkins import local_time
+from lotnext_pyg.data.checkins import WEEK_HOURS, local_time
 from lotnext_pyg.errors import InputError
 from lotnext_pyg.geo import places_km
 from lotnext_pyg.jit import in_parallel, thread_count
@@ -27,7 +27,6 @@ from lotnext_pyg.models.tailrank.features.others import SAMPLES_READ
 from lotnext_pyg.models.tailrank.histories import Histories, histories_of
 
 _STEPS_A_THREAD = 24  # fewer are not worth waking a thread
-_WEEK_HOURS = 168
 _LONGEST_WAIT_WEEKS = 4
 
 
@@ -71,7 +70,7 @@ def gather_evidence(query: Query, crowd: Crowd) -> Evidence:
 
 
 def thinned_crowd(evidence: Evidence, share: float) -> Evidence:
-    """As if other users had made only this share of their check-ins."""
+    """Scale the features as if other users had made only this share of their check-ins."""
 
     def thinned(features: Tensor | None, record: np.dtype) -> Any:
         factors = [share if name in CROWD_COUNTS else 1.0 for name in record.names or ()]
@@ -86,7 +85,7 @@ def thinned_crowd(evidence: Evidence, share: float) -> Evidence:
 
 
 def guess_sampled_features(evidence: Evidence) -> None:
-    """For a run saved without others' visits. Zeros would say that nobody like the user went there."""
+    """Fill in what a run saved without others' visits lacks. Zeros would say that nobody went there."""
     edges = dict(zip(EDGE.names or (), evidence.edge_features.T, strict=True))
     is_shared = (edges["visits"] > 0) & (edges["others_visitors"] > 0)
     shared = edges["visits_lately"].new_zeros(len(evidence.step_features))
@@ -160,5 +159,5 @@ def _moments(query: Query, last_hours: np.ndarray) -> np.ndarray:
     hours = time.cpu().numpy() / 3600
     local = hours if query.utc_offset is None else local_time(time, query.utc_offset).cpu().numpy() / 3600
     # Training sees few waits this long. Whole weeks earlier, the time of day and the weekday are the same.
-    spare_weeks = ((hours - last_hours) // _WEEK_HOURS - _LONGEST_WAIT_WEEKS + 1).clip(min=0)
-    return np.stack([hours - _WEEK_HOURS * spare_weeks, local % 24, (local // 24 + 3) % 7], axis=1)
+    spare_weeks = ((hours - last_hours) // WEEK_HOURS - _LONGEST_WAIT_WEEKS + 1).clip(min=0)
+    return np.stack([hours - WEEK_HOURS * spare_weeks, local % 24, (local // 24 + 3) % 7], axis=1)

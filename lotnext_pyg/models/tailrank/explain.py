@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from lotnext_pyg.data import Query
+from lotnext_pyg.data.checkins import local_time
 from lotnext_pyg.geo import distance_km
 from lotnext_pyg.models.tailrank.candidates import LOOK_BACK
 from lotnext_pyg.models.tailrank.counts import ANY, HOUR
@@ -49,7 +50,7 @@ def explain_shortlist(query: Query, crowd: Crowd) -> list[str]:
         time = times[asker]
         facts = []
         user = histories.user[row]
-        clock = (time + 60 * asked_offsets[asker]) / 3600 % 24
+        clock = local_time(time, asked_offsets[asker]) / 3600 % 24
         read = read_rows[asker]
         if edge["visits"]:
             visits = read[histories.poi[read] == candidate]
@@ -119,7 +120,7 @@ def _several_came(crowd: Crowd, user: int, poi: int, hour: int) -> bool:
 
 def _when(seconds: float, offset: int, asked: float) -> str:
     if np.isnan(asked):
-        return f"on {datetime.fromtimestamp(round(seconds) + 60 * offset, UTC):%Y-%m-%d}"
+        return f"on {datetime.fromtimestamp(local_time(round(seconds), offset), UTC):%Y-%m-%d}"
     minutes = (asked - seconds) / 60
     if minutes < 90:
         return f"{_count(minutes, 'minute')} ago"

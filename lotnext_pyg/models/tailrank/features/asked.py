@@ -20,13 +20,13 @@ from lotnext_pyg.models.tailrank.counts import HOUR, NOBODY, Counts, by_all, by_
 from lotnext_pyg.models.tailrank.features.names import UNITS_PER_KM
 from lotnext_pyg.models.tailrank.histories import Histories, before
 
-_LIKE_WAIT = 0.6  # gaps whose logs differ by this much count half as alike
+_SIMILAR_WAIT = 0.6  # gaps whose logs differ by this much count half as alike
 _HABIT_STEPS = 300
 
 
 def describe_asked(
     histories: Histories,
-    crowd: Counts,
+    counts: Counts,
     found: Candidates,
     moments: np.ndarray,
     plain_edges: np.ndarray,
@@ -43,7 +43,7 @@ def describe_asked(
     earliest = np.empty(found.most, np.int64)
     _describe(
         histories,
-        crowd,
+        counts,
         found,
         moments,
         plain_edges,
@@ -59,7 +59,7 @@ def describe_asked(
 @kernel(error_model="numpy", _nrt=False)
 def _describe(
     histories: Histories,
-    crowd: Counts,
+    counts: Counts,
     found: Candidates,
     moments: np.ndarray,
     plain_edges: Any,
@@ -89,7 +89,7 @@ def _describe(
             if plain.others_visits > 0:
                 _add_crowd(
                     edges[n],
-                    crowd,
+                    counts,
                     histories.user[row],
                     chosen[n],
                     np.int64(then[1]) % 24,
@@ -117,30 +117,30 @@ def _describe_step(step: Any, histories: Histories, row: int, then: np.ndarray, 
     step.weekend = then[2] >= 5
 
     log_wait = log_minutes(wait)
-    at_clock = new_at_clock = like_waits = new_after = log_move = 0.0
+    at_clock = new_at_clock = similar_waits = new_after = log_move = 0.0
     for past in range(row, before(histories, row, _HABIT_STEPS), -1):
         new = histories.nth_visit[past] == 1
         same_clock = fade(hours_apart(histories.clock[past], then[1]), 1.5)
-        like_wait = fade(histories.log_gap[past] - log_wait, _LIKE_WAIT)
+        similar_wait = fade(histories.log_gap[past] - log_wait, _SIMILAR_WAIT)
         at_clock += same_clock
         new_at_clock += same_clock * new
-        like_waits += like_wait
-        new_after += like_wait * new
-        log_move += like_wait * histories.log_move[past]
+        similar_waits += similar_wait
+        new_after += similar_wait * new
+        log_move += similar_wait * histories.log_move[past]
     step.at_clock = at_clock
     step.exploring_at_clock = 100 * new_at_clock / (at_clock + 0.1)
-    step.like_waits = like_waits
-    step.exploring_after_like_wait = 100 * new_after / (like_waits + 0.1)
-    step.move_after_like_wait = math.expm1(log_move / (like_waits + 0.1))
+    step.similar_waits = similar_waits
+    step.exploring_after_similar_wait = 100 * new_after / (similar_waits + 0.1)
+    step.move_after_similar_wait = math.expm1(log_move / (similar_waits + 0.1))
 
 
 @inner
-def _add_crowd(edge: Any, crowd: Counts, user: int, poi: int, hour: int, visits: float) -> None:
-    if visits == by_all(crowd, HOUR, poi):
+def _add_crowd(edge: Any, counts: Counts, user: int, poi: int, hour: int, visits: float) -> None:
+    if visits == by_all(counts, HOUR, poi):
         user = NOBODY
-    edge.others_at_hours = others_in_hours(crowd, user, poi, (hour + 23) % 24, 3)
+    edge.others_at_hours = others_in_hours(counts, user, poi, (hour + 23) % 24, 3)
     if edge.others_at_hours > 0:
-        edge.others_at_hour = by_others(crowd, user, HOUR, poi, hour, hour + 1)
+        edge.others_at_hour = by_others(counts, user, HOUR, poi, hour, hour + 1)
     edge.others_share_at_hours = 100 * (edge.others_at_hours + 0.5) / (visits + 4)
 
 
@@ -159,28 +159,28 @@ def _add_visit(
         edge.clock_from_last = edge.clock_from_closest = 60 * apart
     else:
         ratio = (60 * (histories.hours[later] - histories.hours[past]) + 30) / (edge.since_last + 30)
-        edge.like_intervals += 4 * fade(ratio - 1 / ratio, 0.5)
+        edge.similar_intervals += 4 * fade(ratio - 1 / ratio, 0.5)
         edge.clock_from_closest = lesser(edge.clock_from_closest, 60 * apart)
     close = 4 * fade(apart, 0.75)
     wide = 4 * fade(apart, 1.5)
     same_weekday = histories.weekday[past] == then[2]
-    like_day = (histories.weekday[past] >= 5) == (then[2] >= 5)
+    similar_day = (histories.weekday[past] >= 5) == (then[2] >= 5)
     edge.at_minute += 4 * fade(apart, 0.12)
     edge.at_clock += 4 * fade(apart, 0.4)
     edge.at_hours += wide
-    edge.at_clock_like_day += close * like_day
+    edge.at_clock_similar_day += close * similar_day
     edge.at_clock_on_weekday += wide * same_weekday
     edge.at_clock_lately += 4 * close * fade(row - past, 30)
     edge.at_clock_this_week += 4 * close * fade(age, 168)
     edge.on_weekday += same_weekday
-    edge.on_like_day += like_day
+    edge.on_similar_day += similar_day
     if past > histories.first_row[row]:
-        like_wait = 4 * fade(histories.log_gap[past] - log_wait, _LIKE_WAIT)
+        similar_wait = 4 * fade(histories.log_gap[past] - log_wait, _SIMILAR_WAIT)
         from_here = histories.poi[past - 1] == histories.poi[row]
-        edge.after_like_wait += like_wait
-        edge.after_like_wait_from_here += like_wait * from_here
-        edge.after_like_wait_from_near += like_wait * fade_squared(
+        edge.after_similar_wait += similar_wait
+        edge.after_similar_wait_from_here += similar_wait * from_here
+        edge.after_similar_wait_from_near += similar_wait * fade_squared(
             squared_km(histories.place, past - 1, histories.place, row), 0.3
         )
-        edge.after_like_wait_at_clock += like_wait * wide
+        edge.after_similar_wait_at_clock += similar_wait * wide
         edge.from_here_at_clock += wide * from_here

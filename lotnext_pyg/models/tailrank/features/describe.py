@@ -41,7 +41,7 @@ class _Scratch(NamedTuple):
 
 def describe_steps(
     histories: Histories,
-    crowd: Counts,
+    counts: Counts,
     found: Candidates,
     steps: np.ndarray,
     edges: np.ndarray,
@@ -56,15 +56,15 @@ def describe_steps(
         recent_places=np.empty((4, HABIT_STEPS), np.float32),
         distances=np.empty(found.nearest.shape[1], np.float32),
         users=np.empty(_SIMILAR_USERS, np.int64),
-        similarity=np.zeros(crowd.own_starts.shape[1], np.float32),
+        similarity=np.zeros(counts.own_starts.shape[1], np.float32),
     )
-    _describe(histories, crowd, found, steps, edges, scratch, worker, workers)
+    _describe(histories, counts, found, steps, edges, scratch, worker, workers)
 
 
 @kernel(error_model="numpy", _nrt=False)
 def _describe(
     histories: Histories,
-    crowd: Counts,
+    counts: Counts,
     found: Candidates,
     steps: Any,
     all_edges: Any,
@@ -88,8 +88,8 @@ def _describe(
         for n in range(len(chosen)):
             latest[n] = earliest[n] = -1
 
-        describe_step(step, histories, crowd, row)
-        describe_habits(step, histories, crowd, row)
+        describe_step(step, histories, counts, row)
+        describe_habits(step, histories, counts, row)
         for past in range(row, before(histories, row, LOOK_BACK - 1) - 1, -1):
             n = table[slot_of(table, chosen, histories.poi[past])]
             if n >= 0:
@@ -99,26 +99,26 @@ def _describe(
 
         recent_count = list_recent_places(histories, row, scratch.recent_places)
         known_nearest = describe_surroundings(
-            step, histories, crowd, row, found.nearest[question], scratch.distances
+            step, histories, counts, row, found.nearest[question], scratch.distances
         )
         own_count = found.own_counts[question]
-        add_crowd(edges, step, histories, crowd, row, chosen)
+        add_crowd(edges, step, histories, counts, row, chosen)
         for n in range(len(chosen)):
             if n >= own_count:
                 places = found.added_places
                 at = found.added_starts[question] + n - own_count
             else:
-                places, at = (histories.place, latest[n]) if latest[n] >= 0 else (crowd.place, chosen[n])
+                places, at = (histories.place, latest[n]) if latest[n] >= 0 else (counts.place, chosen[n])
             add_map(edges[n], step, histories, row, places, at)
             add_familiarity(edges[n], scratch.recent_places, recent_count, places, at)
             count_nearer(edges[n], scratch.distances, known_nearest)
 
         # What a caller asks about must not change the scores of the other candidates.
         similar_count = find_similar_users(
-            edges, crowd, histories.user[row], chosen[:own_count], similarity, users
+            edges, counts, histories.user[row], chosen[:own_count], similarity, users
         )
         for n in range(len(chosen)):
-            add_arrivals(edges[n], histories, crowd, row, chosen[n], similarity)
-        add_departures(step, edges, histories, crowd, row, chosen, table, similarity)
+            add_arrivals(edges[n], histories, counts, row, chosen[n], similarity)
+        add_departures(step, edges, histories, counts, row, chosen, table, similarity)
         for n in range(similar_count):
             similarity[users[n]] = 0

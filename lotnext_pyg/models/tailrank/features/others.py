@@ -35,7 +35,7 @@ SAMPLES_READ = 32  # other users' latest visits to a POI
 
 @inner
 def add_crowd(
-    edges: np.ndarray, step: Any, histories: Histories, crowd: Counts, row: int, chosen: np.ndarray
+    edges: np.ndarray, step: Any, histories: Histories, counts: Counts, row: int, chosen: np.ndarray
 ) -> None:
     """Others' visits and moves. In two loops, as the processor overlaps searches of one length."""
     user = histories.user[row]
@@ -44,30 +44,35 @@ def add_crowd(
     for n in range(len(chosen)):
         edge = edges[n]
         poi = chosen[n]
-        edge.others_visits = all_by_others(crowd, user, HOUR, poi)
-        edge.others_moves = by_others(crowd, user, MOVE, here, poi, poi + 1)
+        edge.others_visits = all_by_others(counts, user, HOUR, poi)
+        edge.others_moves = by_others(counts, user, MOVE, here, poi, poi + 1)
         edge.others_moves_share = 100 * edge.others_moves / greater(1, step.others_moves_here)
-        edge.others_moves_from_previous = by_others(crowd, user, MOVE, previous, poi, poi + 1)
+        edge.others_moves_from_previous = by_others(counts, user, MOVE, previous, poi, poi + 1)
     hour = np.int64(histories.clock[row]) % 24
     for n in range(len(chosen)):
         edge = edges[n]
         poi = chosen[n]
         if edge.others_visits > 0:
-            visitor = NOBODY if edge.others_visits == by_all(crowd, HOUR, poi) else user
-            edge.others_visitors = crowd.visitors[poi] - (visitor != NOBODY)
-            edge.others_soon = others_in_hours(crowd, visitor, poi, hour, 3)
-            edge.others_moves_back = by_others(crowd, visitor, MOVE, poi, here, here + 1)
+            visitor = NOBODY if edge.others_visits == by_all(counts, HOUR, poi) else user
+            edge.others_visitors = counts.visitors[poi] - (visitor != NOBODY)
+            edge.others_soon = others_in_hours(counts, visitor, poi, hour, 3)
+            edge.others_moves_back = by_others(counts, visitor, MOVE, poi, here, here + 1)
 
 
 @inner
-def _samples(crowd: Counts, poi: int) -> tuple[int, int]:
-    known = poi + 1 < len(crowd.sample_starts)
-    return (crowd.sample_starts[poi], crowd.sample_starts[poi + 1]) if known else (0, 0)
+def _samples(counts: Counts, poi: int) -> tuple[int, int]:
+    known = poi + 1 < len(counts.sample_starts)
+    return (counts.sample_starts[poi], counts.sample_starts[poi + 1]) if known else (0, 0)
 
 
 @inner
 def find_similar_users(
-    edges: np.ndarray, crowd: Counts, user: int, chosen: np.ndarray, similarity: np.ndarray, users: np.ndarray
+    edges: np.ndarray,
+    counts: Counts,
+    user: int,
+    chosen: np.ndarray,
+    similarity: np.ndarray,
+    users: np.ndarray,
 ) -> int:
     """Weigh other users by the places that they share with this one: recent and seldom visited ones most.
 
@@ -79,16 +84,16 @@ def find_similar_users(
         if edges[n].visits == 0 or edges[n].others_visitors == 0:
             continue
         weight = edges[n].visits_lately / (LATELY_SCALE * edges[n].others_visitors)
-        start, stop = _samples(crowd, chosen[n])
+        start, stop = _samples(counts, chosen[n])
         left = SAMPLES_READ
         for at in range(start, stop):
-            other = crowd.samples[np.uintp(at), USER]
+            other = counts.samples[np.uintp(at), USER]
             if other == user:
                 continue
             left -= 1
             if left < 0:
                 break
-            is_latest = crowd.samples[np.uintp(at), FLAGS] & LATEST
+            is_latest = counts.samples[np.uintp(at), FLAGS] & LATEST
             is_listed = similarity[np.uintp(other)] > 0
             if size < len(users):  # with no branch on either, which would be hard to guess
                 users[size] = other
@@ -100,25 +105,25 @@ def find_similar_users(
 
 @inner
 def add_arrivals(
-    edge: Any, histories: Histories, crowd: Counts, row: int, poi: int, similarity: np.ndarray
+    edge: Any, histories: Histories, counts: Counts, row: int, poi: int, similarity: np.ndarray
 ) -> None:
     """Who came to the candidate, and how."""
-    start, stop = _samples(crowd, poi)
+    start, stop = _samples(counts, poi)
     left = SAMPLES_READ
     user = histories.user[row]
     similar_users_visits = from_near = np.float32(0)
     quick = 0
     for n in range(start, stop):
         at = np.uintp(n)
-        other = crowd.samples[at, USER]
-        origin = crowd.samples[at, FROM]
-        flags = crowd.samples[at, FLAGS]
+        other = counts.samples[at, USER]
+        origin = counts.samples[at, FROM]
+        flags = counts.samples[at, FLAGS]
         if other == user:
             continue
         similar_users_visits += similarity[np.uintp(other)] * np.float32(flags & LATEST)
         if origin >= 0:
             quick += (flags & CAME_QUICKLY) > 0
-            from_near += fade_squared(squared_km(crowd.place, np.int64(origin), histories.place, row), 0.15)
+            from_near += fade_squared(squared_km(counts.place, np.int64(origin), histories.place, row), 0.15)
         left -= 1
         if left == 0:
             break
@@ -132,21 +137,21 @@ def add_departures(
     step: Any,
     edges: np.ndarray,
     histories: Histories,
-    crowd: Counts,
+    counts: Counts,
     row: int,
     chosen: np.ndarray,
     table: np.ndarray,
     similarity: np.ndarray,
 ) -> None:
     """Where others went from here, and how."""
-    start, stop = _samples(crowd, histories.poi[row])
+    start, stop = _samples(counts, histories.poi[row])
     departures = 0
     quick = 0.3
     exploring = 0.5
     for at in range(start, stop):
-        other = crowd.samples[at, USER]
-        poi = crowd.samples[at, TO]
-        flags = crowd.samples[at, FLAGS]
+        other = counts.samples[at, USER]
+        poi = counts.samples[at, TO]
+        flags = counts.samples[at, FLAGS]
         if other == histories.user[row] or poi < 0:
             continue
         if departures == 4 * SAMPLES_READ:

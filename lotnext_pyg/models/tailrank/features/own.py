@@ -58,11 +58,11 @@ def add_own_visit(edge: Any, step: Any, histories: Histories, row: int, past: in
     gap = hours_since_previous(histories, past)
     same_hour = fade(hours_apart(histories.clock[origin], histories.clock[row]), 1.5)
     edge.after_this_hour += same_hour
-    edge.after_this_hour_like_today += same_hour * (
+    edge.after_this_hour_on_similar_day += same_hour * (
         (histories.weekday[origin] >= 5) == (histories.weekday[row] >= 5)
     )
     edge.after_this_hour_of_week += 4 * same_hour * (histories.weekday[origin] == histories.weekday[row])
-    edge.after_like_gap += (hours_since_previous(histories, origin) < QUICK_HOURS) == (
+    edge.after_similar_gap += (hours_since_previous(histories, origin) < QUICK_HOURS) == (
         hours_since_previous(histories, row) < QUICK_HOURS
     )
     edge.slow_arrivals += gap > 6

@@ -32,13 +32,13 @@ def add_map(edge: Any, step: Any, histories: Histories, row: int, places: np.nda
 
 @inner
 def describe_surroundings(
-    step: Any, histories: Histories, crowd: Counts, row: int, nearest: np.ndarray, distances: np.ndarray
+    step: Any, histories: Histories, counts: Counts, row: int, nearest: np.ndarray, distances: np.ndarray
 ) -> int:
     """Also list the distances of the ``nearest`` POIs, and return how many there are."""
     count = 0
     while count < len(nearest) and nearest[count] >= 0:
-        distances[count] = UNITS_PER_KM * km(histories.place, row, crowd.place, nearest[count])
-        step.others_nearby += all_by_others(crowd, histories.user[row], HOUR, nearest[count])
+        distances[count] = UNITS_PER_KM * km(histories.place, row, counts.place, nearest[count])
+        step.others_nearby += all_by_others(counts, histories.user[row], HOUR, nearest[count])
         count += 1
     step.reach = distances[lesser(count, 16) - 1] if count else UNITS_PER_KM * FAR_KM
     return count

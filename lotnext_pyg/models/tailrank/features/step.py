@@ -14,7 +14,7 @@ _TASTE_POIS = 20
 
 
 @inner
-def describe_step(step: Any, histories: Histories, crowd: Counts, row: int) -> None:
+def describe_step(step: Any, histories: Histories, counts: Counts, row: int) -> None:
     """Set the features of the user's latest moves, and of the time and place of the last."""
     user = histories.user[row]
     here = histories.poi[row]
@@ -34,12 +34,12 @@ def describe_step(step: Any, histories: Histories, crowd: Counts, row: int) -> N
     step.clock_sin = 1 + math.sin(histories.clock[row] * math.pi / 12)
     step.clock_cos = 1 + math.cos(histories.clock[row] * math.pi / 12)
     step.weekend = histories.weekday[row] >= 5
-    step.others_here = all_by_others(crowd, user, HOUR, here)
-    step.others_moves_here = all_by_others(crowd, user, MOVE, here)
+    step.others_here = all_by_others(counts, user, HOUR, here)
+    step.others_moves_here = all_by_others(counts, user, MOVE, here)
 
 
 @inner
-def describe_habits(step: Any, histories: Histories, crowd: Counts, row: int) -> None:
+def describe_habits(step: Any, histories: Histories, counts: Counts, row: int) -> None:
     """Set the features of how the user tends to move and to explore."""
     here = histories.poi[row]
     percent = 100 / lesser(HABIT_STEPS, step.checkins)
@@ -71,7 +71,7 @@ def describe_habits(step: Any, histories: Histories, crowd: Counts, row: int) ->
             log_move += weight * histories.log_move[past]
             move_weight += weight
         if new and explored < _TASTE_POIS:
-            log_fame += math.log1p(all_by_others(crowd, histories.user[row], HOUR, histories.poi[past]))
+            log_fame += math.log1p(all_by_others(counts, histories.user[row], HOUR, histories.poi[past]))
             explored += 1
     step.typical_move = math.expm1(log_move / greater(move_weight, 1))
     step.taste = math.expm1(log_fame / greater(explored, 1))  # how popular the places are that the user tries
