@@ -24,16 +24,29 @@ def unit_rows(x: Tensor, batch: OptTensor) -> Tensor:
             return values.mean(0, keepdim=True)
         return scatter(values, batch, dim_size=x.size(0), reduce="mean").index_select(0, batch)
 
+    x = x.nan_to_num(0.0, 0.0, 0.0)  # or one such value would reach every row, and the running statistics
     # A row of a constant column would be left with rounding errors alone, which scaling would blow up.
-    x = x - (x[:1] if batch is None else scatter(x, batch, dim_size=x.size(0), reduce="max")[batch])
+    x = x.sub_(x[:1].clone() if batch is None else scatter(x, batch, dim_size=x.size(0), reduce="max")[batch])
     x = x.sub_(mean(x))
     x = x.mul_((mean(x.square()) + 1e-30).pow(-0.25))
     return x.div_(torch.linalg.vector_norm(x, dim=1, keepdim=True) + 1e-30)
 
 
-def neighbor_tables(source_x: Tensor, target_x: Tensor, edges: Edges, loops: OptTensor) -> Tables:
-    """The unit rows, and their sums over the edges that are not ``loops``."""
-    counts = source_x.new_ones(edges.index.size(1)) if loops is None else (~loops).to(source_x.dtype)
+def repeated_edges(edges: Edges, x: Tensor) -> Tensor:
+    """``[E]``: true for all but one copy of each edge. ``x`` has the features' dtype and device."""
+    keys = edges.source * edges.num_targets + edges.target
+    if edge_kernels(x, keys.size(0)):
+        from lotnext_pyg.ops.cpu import agreement  # it loads Numba
+
+        return agreement.repeated(keys)
+    rising, order = keys.sort()
+    is_copy = rising == torch.cat([rising[:1] - 1, rising[:-1]])
+    return torch.zeros_like(order).scatter(0, order, is_copy.long()) > 0
+
+
+def neighbor_tables(source_x: Tensor, target_x: Tensor, edges: Edges, ignored: Tensor) -> Tables:
+    """The unit rows, and their sums over the edges that are not ``ignored``."""
+    counts = (~ignored).to(source_x.dtype)
     of_targets = _sums(target_x, counts, edges.target, edges.source, edges.num_sources)
     of_sources = _sums(source_x, counts, edges.source, edges.target, edges.num_targets)
     return source_x, target_x, of_targets, of_sources

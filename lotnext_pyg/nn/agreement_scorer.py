@@ -1,10 +1,12 @@
 """The part of an edge's score that needs no training."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch_geometric.typing import OptPairTensor, OptTensor
 
-from lotnext_pyg.nn.agreement import neighbor_tables, pair_cosines, unit_rows
+from lotnext_pyg.nn.agreement import neighbor_tables, pair_cosines, repeated_edges, unit_rows
 from lotnext_pyg.nn.arrays import Array, cast, namespace, take, to_arrays, to_tensor
 from lotnext_pyg.nn.calibration import SAMPLE_SIZE, Calibration
 from lotnext_pyg.nn.edges import Edges, is_eager, without_autocast
@@ -65,11 +67,13 @@ class AgreementScorer(nn.Module):
             target_x = source_x.new_zeros(edges.num_targets, 1)
         elif x[1] is not x[0]:
             target_x = unit_rows(x[1].detach().to(dtype), target_batch)
-        tables = neighbor_tables(source_x, target_x, edges, loops)
+        ignored = repeated_edges(edges, source_x)  # an edge would agree with its own copy
+        ignored = ignored if loops is None else ignored | loops
+        tables = neighbor_tables(source_x, target_x, edges, ignored)
 
-        index, loops, graph = to_arrays(edges.index, loops, graph)
+        index, ignored, graph = to_arrays(edges.index, ignored, graph)
         xp = namespace(index)
-        sample, partner, valid = sample_pairs(index, loops, graph, SAMPLE_SIZE)
+        sample, partner, valid = sample_pairs(index, ignored, graph, SAMPLE_SIZE)
         first = take(index, sample)
         second = take(index, partner)
         if x[1] is x[0]:
@@ -84,6 +88,10 @@ class AgreementScorer(nn.Module):
         samples = xp.stack([take(of_edges, sample), of_pairs])
         valid = cast(valid, like=samples)
         return to_tensor(self.calibration(of_edges, samples, valid, pooled=batch is not None, learn=learn))
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        self._kept = None  # it came from other running statistics
+        super()._load_from_state_dict(*arguments)
 
 
 def _both_ways(cosines: Array) -> Array:

@@ -20,7 +20,9 @@ _LOWEST_CUT = -3.0
 _CUT_STEP = 0.125
 _CUTS = 64
 _OVERLAP = 0.6  # scores that lie closer than this, on average, tell too little about one edge
+_WORTH_SLOPE = 2.0  # past that, how fast a noisy edge comes to cost more than a real one gains
 _LEAST_SHIFT = 0.1  # between edges and random pairs, in standard deviations; a smaller one may be chance
+_CHANCE_SHIFT = 6.0  # the same in a small sample, over the root of its size
 _WARY = 4.0  # further log odds where the ends are no more alike than chance
 _LEAST_GAIN = 0.01  # a cut must gain this share of the edges
 _UNDECIDED = math.log(2)  # where the features cannot tell, these log odds leave the choice to Eq. 6
@@ -86,16 +88,17 @@ class Calibration(nn.Module):
 
         noise = _noise_share(real, random, counts[0, -1])
         # Not the last cosine: a shared neighbour lifts it even with random features, and few edges have one.
-        relevance = at_most(at_least(abs(shifts[:-1]).max() / _LEAST_SHIFT - 1, 0.0), 1.0)
+        least_shift = at_least(_CHANCE_SHIFT / at_least(counts[0, -1], 1.0) ** 0.5, _LEAST_SHIFT)
+        relevance = at_most(at_least(abs(shifts[:-1]).max() / least_shift - 1, 0.0), 1.0)
         # With weak features many real edges look random too, so they cannot support a high estimate.
         noise = xp.minimum(noise, 0.35 + 0.4 * separation)
         # How far real edges lie from random pairs. If they overlap, pruning costs more than it gains.
         distance = separation / (1 - noise)
-        worth_of_noise = at_most(at_least(1.25 * (distance - _OVERLAP), 0.0), 1.5) * relevance
+        worth_of_noise = at_most(at_least(_WORTH_SLOPE * (distance - _OVERLAP), 0.0), 1.5) * relevance
         gains = (1 + worth_of_noise) * noise * random - real
-        prunes = gains.max() > _LEAST_GAIN
+        prunes = (gains.max() > _LEAST_GAIN) & (relevance > 0)
         if not torch.compiler.is_exporting():
-            _store(self.noise_share, noise * (worth_of_noise > 0))
+            _store(self.noise_share, noise * (prunes | (worth_of_noise > 0)))
 
         cut = offset + _LOWEST_CUT + _CUT_STEP * cast(gains.argmax(), like=gains)
         log_odds = xp.tanh((_scores(cosines, weight) - cut) * (distance / _MOST_LOG_ODDS)) * _MOST_LOG_ODDS

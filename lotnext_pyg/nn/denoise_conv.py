@@ -1,5 +1,6 @@
 """The graph convolution that prunes its own edges."""
 
+import warnings
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -29,6 +30,7 @@ SCORERS = ("agreement", "mlp")
 _ESTIMATOR_SLOPE = 0.4  # below 1, weight decay can hold the scorer back from memorising the labels
 _EDGE_LOSS_MARGIN = 0.3  # an edge that looks just like a random pair stays above a threshold of 0.5
 _VETO_SCALE = 4  # `edge_loss` teaches logits this much larger, so that they can outweigh the agreement
+_LARGEST_INPUT = 2.0  # the root mean square of a node's features, past which the MLP reads them scaled down
 _FUSED_VALUES = 1 << 20  # from this many message values on, sorting the edges costs less than holding them
 
 
@@ -46,8 +48,9 @@ class LongTailDenoiseConv(MessagePassing):
         \mathbf{x}'_i &= \frac{\mathbf{W} \mathbf{x}_i}{d_i} + \sum_j \frac{\tilde e_{ji}}{\sqrt{d_j d_i}} \mathbf{W} \mathbf{x}_j + \mathbf{b}
 
     Here :math:`g` is the log odds that the edge is real, from how much better its ends and their
-    neighbourhoods agree than random pairs do. It needs no training. :math:`d` is 1 plus the weight of the kept
-    edges out of :math:`j`, or into :math:`i`. A self-loop of the graph stands in for that 1, and is never pruned.
+    neighbourhoods agree than random pairs do. It needs no training. Beside it, the MLP reads large features
+    scaled down. :math:`d` is 1 plus the weight of the kept edges out of :math:`j`, or into :math:`i`.
+    A self-loop of the graph stands in for that 1, and is never pruned.
     The forward pass is exactly this. The gradient passes straight through the indicator, and not through
     :math:`g` or the degrees.
 
@@ -136,12 +139,13 @@ class LongTailDenoiseConv(MessagePassing):
         self.lin_aggr = None
         if isinstance(self.aggr_module, MultiAggregation):
             self.lin_aggr = Linear(self.aggr_module.get_out_channels(out_channels), out_channels, bias=False)
-        self.agreement = (
-            AgreementScorer(symmetric, cached, trusts_mlp=edge_dim is not None)
-            if scorer == "agreement"
-            else None
-        )
+        self.cached = cached
+        self._may_agree = scorer == "agreement"
+        self.agreement = self._new_agreement() if self._may_agree else None
         self.reset_parameters()
+
+    def _new_agreement(self) -> AgreementScorer:
+        return AgreementScorer(self.symmetric, self.cached, trusts_mlp=self.edge_dim is not None)
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -161,7 +165,8 @@ class LongTailDenoiseConv(MessagePassing):
     def noise_share(self) -> float | None:
         """The share of the last graph's edges that look like random pairs; ``None`` for the scorer ``"mlp"``.
 
-        It is 0 where the features cannot tell.
+        It is 0 where the features cannot tell. For small graphs and batches, it is that of the running
+        statistics.
         """
         return None if self.agreement is None else float(self.agreement.calibration.noise_share)
 
@@ -306,6 +311,8 @@ class LongTailDenoiseConv(MessagePassing):
             edges = data[edge_type or data.edge_types[0]]
             source, _, target = edge_type = edges._key
             ends = [data[source], data[target]]
+        if "edge_index" not in edges or (x is None and any("x" not in end for end in ends)):
+            raise ValueError("prune needs a graph with an 'edge_index', and its own 'x' unless you give one")
         first, second = ends if self.flow == "source_to_target" else reversed(ends)
         _, keep = self.edge_scores(
             (first.x, second.x) if x is None else x,
@@ -373,6 +380,10 @@ class LongTailDenoiseConv(MessagePassing):
             right = (
                 left.new_zeros(num_ends, left.size(1)) if end is None else self.score_target(end.to(stored))
             )
+            if self.agreement is not None:  # or features in the hundreds would veto edges at random
+                scale = _input_scale(start)
+                left = left * scale
+                right = right if end is None else right * (scale if end is start else _input_scale(end))
             middle = None if attr is None else self.score_edge(attr.to(stored))  # type: ignore[misc]
             # edge_updater_type: (left: Tensor, right: Tensor, middle: OptTensor)
             return self.edge_updater(edge_index, left=left, right=right.to(left.dtype), middle=middle)
@@ -480,10 +491,27 @@ class LongTailDenoiseConv(MessagePassing):
         source, target = adj_t.as_tensor()
         return gather_sum(x, edge_weight, source, target, adj_t.num_cols)
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *arguments: Any) -> None:
-        # Weights that were trained with Eq. 6 alone give their outputs only with Eq. 6 alone.
-        if f"{prefix}score_out.weight" in state and not any(
-            key.startswith(f"{prefix}agreement.") for key in state
-        ):
+    def _load_from_state_dict(
+        self, state: dict[str, Tensor], prefix: str, metadata: dict[str, Any], *arguments: Any
+    ) -> None:
+        """Take on the scorer that the weights were trained with: they give their outputs only with that."""
+        has_agreement = any(key.startswith(f"{prefix}agreement.") for key in state)
+        if has_agreement and self._may_agree and self.agreement is None:
+            self.agreement = self._new_agreement().to(self.score_out.weight).train(self.training)
+        elif f"{prefix}score_out.weight" in state and not has_agreement and self.agreement is not None:
             self.agreement = None
-        super()._load_from_state_dict(state, prefix, *arguments)
+            if "version" not in metadata:  # it may be only the parameters of a layer that had one
+                warnings.warn(
+                    "These weights have no 'agreement' buffers, so this layer now uses scorer='mlp'. "
+                    "To keep the default scorer, load a whole state_dict",
+                    stacklevel=2,
+                )
+        super()._load_from_state_dict(state, prefix, metadata, *arguments)
+
+
+def _input_scale(x: Tensor) -> Tensor:
+    """``[N, 1]``: 1 for a row of ordinary size, and less for a larger one. It has no gradient."""
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    length = torch.linalg.vector_norm(x.detach().to(dtype), dim=1, keepdim=True)
+    longest = _LARGEST_INPUT * x.size(1) ** 0.5
+    return longest / length.clamp(min=longest)

@@ -31,12 +31,12 @@ class Sample(NamedTuple):
     valid: Array  # [2, S]: which of the edges, and which of the pairs, count
 
 
-def sample_pairs(index: Array, loops: Array | None, graph: Array | None, count: int) -> Sample:
+def sample_pairs(index: Array, ignored: Array, graph: Array | None, count: int) -> Sample:
     """A sample that draws no random number, and does not depend on the order of the edges.
 
     Args:
         index: ``[2, E]``
-        loops: ``[E]``: edges to leave out.
+        ignored: ``[E]``: edges to leave out.
         graph: ``[E]``: each edge's graph in a batch. Partners are of one graph.
         count: The most edges to take.
     """
@@ -44,13 +44,12 @@ def sample_pairs(index: Array, loops: Array | None, graph: Array | None, count: 
     source = index[0]
     target = index[1]
     keys = _hashes(source, target)
-    if loops is not None:
-        keys = xp.where(loops, keys + _HASHES, keys)
+    keys = xp.where(ignored, keys + _HASHES, keys)
     edges = _smallest(keys, count)
     nth = arange(edges.shape[0], like=index)
     sampled = xp.where(nth < index.shape[1], take(keys, edges), _HASHES)
     present = sampled < _HASHES
-    single = present & _is_single(sampled)  # a repeated edge would agree with its own copy
+    single = present & _is_single(sampled)  # or the edges' order would decide between equal hashes
 
     if graph is None:
         start = nth[:1]

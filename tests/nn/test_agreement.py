@@ -5,6 +5,7 @@ import torch
 from reference import communities
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
+from torch_geometric.datasets import KarateClub
 from torch_geometric.utils import is_undirected
 
 from lotnext_pyg import LongTailDenoiseConv
@@ -31,7 +32,9 @@ def test_cosines_against_plain_loops(widths, backend):
         shared = [sources[i] @ targets[j], near_i @ near_j] if widths[0] == widths[1] else [0, 0]
         expected.append([sources[i] @ near_j, targets[j] @ near_i, *shared])
     with use_backend(backend):
-        tables = neighbor_tables(sources, targets, Edges(index, None, 9, 9), None)
+        tables = neighbor_tables(
+            sources, targets, Edges(index, None, 9, 9), torch.zeros(40, dtype=torch.bool)
+        )
         assert_close(
             pair_cosines(tables, index, index[:, partner]).T, torch.tensor(expected), atol=1e-5, rtol=1e-4
         )
@@ -161,3 +164,59 @@ def test_weights_of_eq_6_alone_give_their_old_outputs():
     new.load_state_dict(old.state_dict())
     assert (new[0].scorer, new[0].noise_share) == ("mlp", None)
     assert new[0](x, edge_index).equal(old[0](x, edge_index))
+
+
+@pytest.mark.parametrize("backend", ["portable", "numba"])
+def test_copies_of_edges_change_no_score(backend):
+    (x, edge_index, _), conv = communities(), LongTailDenoiseConv(32, 4).eval()
+    copies = torch.cat([torch.arange(edge_index.size(1)), torch.randint(edge_index.size(1), (9000,))])
+    with use_backend(backend):
+        score, keep = conv.edge_scores(x, edge_index)
+        assert_close(conv.edge_scores(x, edge_index[:, copies])[0], score[copies], atol=1e-4, rtol=1e-4)
+    assert keep.float().mean() < 0.7
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_large_features_prune_no_clean_graph(seed):
+    torch.manual_seed(seed)
+    x, edge_index, _ = communities(noise=0)
+    years = torch.randint(1990, 2025, (len(x), 1))
+    for features in (100 * x, torch.cat([x, years], dim=1)):
+        _, keep = LongTailDenoiseConv(features.size(1), 4).edge_scores(features, edge_index)
+        assert keep.float().mean() > 0.98
+
+
+def test_chance_seldom_prunes_a_small_graph():
+    edge_index = KarateClub()[0].edge_index
+    convs = [LongTailDenoiseConv(16, 4) for _ in range(40)]
+    kept = [conv.edge_scores(torch.randn(34, 16), edge_index)[1].float().mean() for conv in convs]
+    assert sum(kept) / len(kept) > 0.99
+
+
+@pytest.mark.parametrize("value", [torch.inf, torch.nan])
+def test_a_value_that_is_not_finite_reaches_only_its_neighbors(value):
+    (x, edge_index, _), conv = communities(nodes=80), LongTailDenoiseConv(32, 4)
+    spoiled = x.clone()
+    spoiled[0, 0] = value
+    assert conv(spoiled, edge_index).isfinite().all(1).float().mean() > 0.2
+    assert conv(x, edge_index).isfinite().all()
+
+
+def test_the_scorer_follows_the_weights_that_are_loaded():
+    x, edge_index, _ = communities(nodes=80)
+    trained, conv = LongTailDenoiseConv(32, 4), LongTailDenoiseConv(32, 4, cached=True).eval()
+    trained(*communities(nodes=80, noise=2)[:2])
+    conv(x, edge_index)
+    conv.load_state_dict(trained.state_dict())
+    assert conv(x, edge_index).equal(trained.eval()(x, edge_index))
+    with pytest.warns(UserWarning, match="now uses scorer='mlp'"):
+        conv.load_state_dict(dict(trained.named_parameters()), strict=False)
+    conv.load_state_dict(trained.state_dict())
+    assert conv(x, edge_index).equal(trained(x, edge_index))
+
+
+def test_prune_names_what_a_graph_lacks():
+    x, edge_index, _ = communities(nodes=80)
+    for data in (Data(x=x), Data(edge_index=edge_index)):
+        with pytest.raises(ValueError, match="prune needs"):
+            LongTailDenoiseConv(32, 4).prune(data)

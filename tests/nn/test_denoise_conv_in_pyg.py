@@ -105,6 +105,7 @@ def test_a_pruned_batch_comes_apart_into_the_pruned_graphs(conv, hetero):
         graphs = [HeteroData({"a": {"x": one.x}, ("a", "to", "a"): one.to_dict()}) for one in graphs]
     conv(torch.randn(50, 8), torch.randint(50, (2, 300)))
     batch = Batch.from_data_list(graphs)
+    conv.threshold = 0.999  # these features are random, so the default would prune nothing
     pruned = conv.eval().prune(batch)
     assert pruned.num_edges < batch.num_edges == sum(one.num_edges for one in batch.to_data_list())
     for piece, graph in zip(pruned.to_data_list(), graphs, strict=True):

@@ -1,6 +1,7 @@
-"""The dot products behind ``nn.agreement``, with no tensor of a row for each edge."""
+"""The work behind ``nn.agreement``, with no tensor of a row for each edge."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lotnext_pyg.jit import in_parallel, kernel, share, thread_count
@@ -8,6 +9,7 @@ from lotnext_pyg.ops.cpu import simd
 
 _THREADED_VALUES = 1 << 20
 _AHEAD = 6  # pairs whose rows are fetched early
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # a multiplier that spreads keys evenly
 _LINE = 16  # floats in a cache line
 
 
@@ -18,6 +20,26 @@ def pair_cosines(tables: tuple[Tensor, ...], first: Tensor, second: Tensor, floo
     workers = thread_count() if first.size(1) * tables[0].size(1) >= _THREADED_VALUES else 1
     in_parallel(_cosines, workers, *arrays, np.float32(floor))
     return out
+
+
+def repeated(keys: Tensor) -> Tensor:
+    """Which of these integers have occurred before."""
+    bits = (2 * len(keys)).bit_length()
+    table = np.zeros(1 << bits, np.uint32)
+    return torch.from_numpy(_repeated(keys.numpy(), table, 64 - bits))
+
+
+@kernel()
+def _repeated(keys: np.ndarray, table: np.ndarray, shift: int) -> np.ndarray:
+    """``table`` is a hash table of positions, counted from 1."""
+    is_repeated = np.zeros(len(keys), np.bool_)
+    for position in range(len(keys)):
+        slot = np.int64(np.uint64(keys[position]) * _GOLDEN_RATIO >> np.uint64(shift))
+        while table[slot] and keys[np.int64(table[slot]) - 1] != keys[position]:
+            slot = (slot + 1) & (len(table) - 1)
+        is_repeated[position] = table[slot] > 0
+        table[slot] = position + 1
+    return is_repeated
 
 
 @kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
