@@ -107,7 +107,7 @@ def run_summary(metrics: Mapping[str, Any]) -> str:
     heading = (
         f"Protocol {metrics['protocol']}: {counts['users']:,} users, {counts['pois']:,} POIs, "
         f"{counts['checkins']:,} check-ins. Fitted {counts['fitted']:,} for {metrics['epochs']} "
-        f"epochs{start}."
+        f"{'epoch' if metrics['epochs'] == 1 else 'epochs'}{start}."
     )
     for name, value in metrics.get("chosen_settings", {}).items():
         heading += f" Validation chose {name}={value}."
