@@ -2,6 +2,8 @@ PYTHON ?= python3
 WHEELS ?= $(HOME)/.cache/lotnext-pyg/wheels
 BIN := .venv/bin
 SPARSE := torch-scatter torch-sparse
+# The workers keep torch's threads, so that the parallel kernels are tested. Idle threads must then not spin.
+PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
 .PHONY: install demo test test-sparse lint
 
@@ -16,11 +18,11 @@ demo: install
 	$(BIN)/python examples/demo.py
 
 test: install
-	$(BIN)/pytest -q
+	$(PYTEST)
 
 # The extensions go in a folder of their own, so that `make test` still runs without them.
 test-sparse: .venv/sparse/installed
-	LOTNEXT_REQUIRE_SPARSE=1 PYTHONPATH=.venv/sparse $(BIN)/pytest -q tests/nn tests/models tests/test_examples.py -k 'not papers_study'
+	LOTNEXT_REQUIRE_SPARSE=1 PYTHONPATH=.venv/sparse $(PYTEST) tests/nn tests/models tests/test_examples.py -k 'not papers_study'
 
 # They compile against the installed torch, which takes minutes, so the wheels are kept for each version of it.
 .venv/sparse/installed: .venv/installed

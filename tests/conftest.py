@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import threading
@@ -17,6 +18,10 @@ from lotnext_pyg.io.simulator import Preset, simulate, write_snap
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all of torch
 
 
 def pytest_runtest_setup(item):
